@@ -1,0 +1,3 @@
+from tfadv.cli.main import main
+
+main()

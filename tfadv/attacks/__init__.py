@@ -1,0 +1,1 @@
+"""Attacks. Each searches for adversarial images, and none grades its own result."""

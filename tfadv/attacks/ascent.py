@@ -1,0 +1,46 @@
+"""The one inner GradientTape loop. FGSM, PGD, TRADES and BYOL differ only in the loss."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from tfadv.seeds import Seeds
+from tfadv.threat import ThreatModel
+
+LossFn = Callable[[tf.Tensor], Any]
+
+
+def input_gradient(loss_fn: LossFn, x: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    """What `loss_fn` returns, and the gradient of the loss (its first value) for the images."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(x)
+        values = loss_fn(x)
+    return values, tape.gradient(tf.nest.flatten(values)[0], x, unconnected_gradients="zero")
+
+
+def ascend(
+    current: tf.Tensor, gradient: tf.Tensor, x: tf.Tensor, threat: ThreatModel, step_size: Any
+) -> tf.Tensor:
+    """One projected step. `step_size` is a share of the budget."""
+    return threat.project(current + step_size * threat.radius * threat.direction(gradient), x)
+
+
+def maximize(
+    loss_fn: LossFn, x: tf.Tensor, threat: ThreatModel, steps: Any = 1, seeds: Seeds | None = None
+) -> tf.Tensor:
+    """Projected gradient ascent on a per-example loss, from a random start if `seeds` is given.
+
+    One step with no random start is FGSM.
+    """
+    x = tf.convert_to_tensor(x, tf.float32)
+    # Together the steps can cross the whole ball, with some to spare.
+    step_size = tf.minimum(1.0, 2.5 / tf.cast(steps, tf.float32))
+
+    def step(number: tf.Tensor, current: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        _, gradient = input_gradient(loss_fn, current)
+        return number + 1, tf.ensure_shape(ascend(current, gradient, x, threat, step_size), x.shape)
+
+    start = x if seeds is None else tf.ensure_shape(threat.sample(x, seeds), x.shape)
+    _, found = tf.while_loop(lambda number, _: number < steps, step, (0, start))
+    return tf.stop_gradient(found)

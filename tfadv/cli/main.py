@@ -1,0 +1,48 @@
+"""The `tfadv` command."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+import tfadv
+from tfadv import modes
+from tfadv.cli import flags, quiet
+from tfadv.config import Config
+from tfadv.errors import RunStopped, UserError
+from tfadv.progress import BesideProgress
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
+    started = time.monotonic()
+    if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+        print(flags.help_text())
+        return 0
+    if "--version" in arguments:
+        print(f"tfadv {tfadv.__version__}")
+        return 0
+    log = logging.getLogger("tfadv")
+    log.handlers, log.propagate = [BesideProgress()], False
+    log.setLevel(logging.INFO)
+    try:
+        config = Config(**flags.parse_settings(arguments))
+        quiet.import_tensorflow()
+        modes.run(config, started)
+    except UserError as error:
+        log.error("tfadv: %s", error)
+        return 2
+    except RunStopped as error:
+        log.error("tfadv: %s", error)
+        return 1
+    except KeyboardInterrupt:
+        log.error("tfadv: Interrupted.")
+        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

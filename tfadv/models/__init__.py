@@ -1,0 +1,1 @@
+"""Encoders, classifiers, their files, and the fast way to run them."""

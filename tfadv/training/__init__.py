@@ -1,0 +1,1 @@
+"""Adversarial BYOL, supervised fine-tuning, and the resumable loop that runs them."""

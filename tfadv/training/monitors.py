@@ -1,0 +1,176 @@
+"""What is measured on held-back images during a run, and what is done about it."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfadv import losses
+from tfadv.attacks.ascent import maximize
+from tfadv.distribute import Devices
+from tfadv.metrics import balanced_accuracy, is_nearly_one_class
+from tfadv.models.program import Program
+from tfadv.seeds import Seeds
+from tfadv.training.byol import AdversarialBYOL
+from tfadv.training.finetuner import FineTuner
+
+Labelled = tuple[np.ndarray, np.ndarray]
+VALIDATION_STEPS = 10
+_MASKING_GAP = 0.12
+_MOST_ATTACK_STEPS = 10
+_COLLAPSED_SPREAD = 0.02
+_COLLAPSED_RANK = 1.5
+_RIDGE = 0.01
+_log = logging.getLogger(__name__)
+
+
+class Monitor:
+    """`state` and `best_weights` are saved in every checkpoint."""
+
+    def __init__(self, devices: Devices, batch_size: int) -> None:
+        self.devices, self._batch_size = devices, batch_size
+        self.state: dict[str, Any] = {}
+        self.best_weights: list[np.ndarray] = []
+
+    def validate(self, step: int) -> dict[str, float]:
+        raise NotImplementedError
+
+    def finish(self) -> dict[str, Any]:
+        """Leaves the weights to keep in the model, and describes them."""
+        raise NotImplementedError
+
+    def _in_batches(self, function: Any, *rows: np.ndarray) -> np.ndarray:
+        starts = range(0, len(rows[0]), self._batch_size)
+        parts = [tuple(values[i : i + self._batch_size] for values in rows) for i in starts]
+        return np.concatenate([function(part) for part in parts])
+
+
+class BestClassifier(Monitor):
+    """Keeps the weights with the best balanced accuracy, under attack unless training is clean."""
+
+    def __init__(self, tuner: FineTuner, val: Labelled, devices: Devices, batch_size: int) -> None:
+        super().__init__(devices, batch_size)
+        self._tuner, self._val = tuner, val
+        self._predict = devices.by_rows(self._predictions)
+
+    def _predictions(self, rows: tuple[tf.Tensor, ...]) -> tf.Tensor:
+        """Columns: clean; then under a strong attack, and under the training attack."""
+        images, labels, numbers = rows
+        tuner = self._tuner
+        model = tuner.program.frozen()
+        candidates = [images]
+        if tuner.objective.attack:
+            seeds = Seeds.of(tuner.seed, numbers)
+            # The margin loss, unlike the one that training uses, is not what the model adapted to.
+            for loss, steps in (
+                (losses.margin, VALIDATION_STEPS),
+                (losses.log_odds, tf.cast(tuner.attack_steps.value, tf.int32)),
+            ):
+                candidates.append(
+                    maximize(lambda x, f=loss: f(model(x), labels), images, tuner.threat, steps, seeds)
+                )
+        return tf.stack([tf.argmax(model(x), -1) for x in candidates], 1)
+
+    def validate(self, step: int) -> dict[str, float]:
+        images, labels = self._val
+        if not len(labels):
+            return {}
+        predictions = self._in_batches(self._predict, images, labels, np.arange(len(labels)))
+        right = predictions == labels[:, None]
+        results = {"val_accuracy": balanced_accuracy(right[:, 0], labels)}
+        score = balanced_accuracy(right.all(1), labels)
+        if self._tuner.objective.attack:
+            results["val_robust_accuracy"] = score
+        if self._tuner.objective.attack == "pgd":
+            self._answer_masking(balanced_accuracy(right[:, 0] & right[:, 2], labels) - score)
+        usable = not is_nearly_one_class(predictions[:, 0], labels)
+        rank = [usable, score if usable else 0.0, results["val_accuracy"] * usable]
+        if rank >= self.state.get("rank", [False]):
+            self.state = {"rank": rank, "kept": {"step": step, **results}}
+            self.best_weights = self._tuner.classifier.get_weights()
+        return results
+
+    def _answer_masking(self, gap: float) -> None:
+        steps = int(self._tuner.attack_steps.numpy())
+        if gap > _MASKING_GAP and steps < _MOST_ATTACK_STEPS:
+            self._tuner.attack_steps.assign(more := min(2 * steps, _MOST_ATTACK_STEPS))
+            _log.warning(
+                "The model resists its %d-step training attack %.0f points better than a longer "
+                "one, so it may be hiding its gradients. Training goes on with %d steps.",
+                steps,
+                100 * gap,
+                more,
+            )
+
+    def finish(self) -> dict[str, Any]:
+        if not self.state:
+            _log.warning("There are too few images to validate on, so the last weights are kept.")
+            return {}
+        self._tuner.classifier.set_weights(self.best_weights)
+        if not self.state["rank"][0]:
+            _log.warning(
+                "Every checkpoint predicts nearly one class, so this model is of no use. "
+                "Train for longer, or with a smaller --epsilon."
+            )
+        return {**self.state["kept"], "one_class": not self.state["rank"][0]}
+
+
+class FeatureProbe(Monitor):
+    """Watches the encoder for collapse and, where there are labels, scores a linear probe."""
+
+    def __init__(
+        self,
+        byol: AdversarialBYOL,
+        train: Labelled,
+        val: Labelled,
+        devices: Devices,
+        batch_size: int,
+    ) -> None:
+        super().__init__(devices, batch_size)
+        self._train, self._val = train, val
+        program = Program(byol.encoder)
+        self._encode = devices.by_rows(lambda rows: program.frozen()(rows[0]))
+
+    def validate(self, step: int) -> dict[str, float]:
+        features = self._in_batches(self._encode, self._train[0]).astype(float)
+        self.state = feature_health(features)
+        if len(self._val[1]) and self._train[1].min() >= 0:
+            held_back = self._in_batches(self._encode, self._val[0])
+            guesses = ridge_probe(features, self._train[1], held_back)
+            self.state["probe_accuracy"] = balanced_accuracy(guesses == self._val[1], self._val[1])
+        return dict(self.state)
+
+    def finish(self) -> dict[str, Any]:
+        collapsed = (
+            self.state["feature_spread"] < _COLLAPSED_SPREAD
+            or self.state["feature_rank"] < _COLLAPSED_RANK
+        )
+        if collapsed:
+            _log.warning(
+                "The encoder has collapsed: it gives nearly the same features for every image. "
+                "Try a smaller --epsilon or --learning_rate, or a larger --target_decay."
+            )
+        return {**self.state, "collapsed": collapsed}
+
+
+def feature_health(features: np.ndarray) -> dict[str, float]:
+    """How much features vary for their size, and in how many directions (the effective rank)."""
+    centred = features - features.mean(0)
+    strengths = np.linalg.svd(centred, compute_uv=False) + 1e-12
+    shares = strengths / strengths.sum()
+    return {
+        "feature_spread": float(np.linalg.norm(centred) / (np.linalg.norm(features) + 1e-12)),
+        "feature_rank": float(np.exp(-np.sum(shares * np.log(shares)))),
+    }
+
+
+def ridge_probe(features: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """Labels `queries` by class-balanced least squares on standardised features."""
+    mean, deviation = features.mean(0), features.std(0) + 1e-8
+    x = (features - mean) / deviation
+    counts = np.bincount(labels)
+    weighted = np.c_[x, np.ones(len(x))].T / (counts[labels] * np.count_nonzero(counts))
+    gram = weighted @ np.c_[x, np.ones(len(x))] + _RIDGE * np.eye(len(weighted))
+    weights = np.linalg.solve(gram, weighted @ np.eye(len(counts))[labels])
+    return np.argmax((queries - mean) / deviation @ weights[:-1] + weights[-1], 1)

@@ -1,0 +1,174 @@
+"""One training stage from settings to a saved model: what `pretrain` and `finetune` share."""
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfadv.config import LENGTHS, Config
+from tfadv.data.augment import Augmentation
+from tfadv.data.catalog import Catalog, label_numbers, open_catalog
+from tfadv.data.examples import Example, stratified_sample
+from tfadv.data.store import ImageStore, digests_of
+from tfadv.data.stream import BatchStream
+from tfadv.distribute import Devices
+from tfadv.errors import UserError
+from tfadv.models.card import ModelCard
+from tfadv.models.keras_files import save_keras
+from tfadv.runs import RunDir
+from tfadv.threat import threat_from
+from tfadv.training.clock import Clock
+from tfadv.training.loop import TrainingLoop
+from tfadv.training.monitors import Labelled, Monitor
+from tfadv.training.optimizers import build_optimizer
+from tfadv.training.start import automatic_encoder, build_start
+from tfadv.training.trainer import Trainer
+
+DEFAULT_EPOCHS = 30
+_MOST_MONITORED = 1024
+_MONITORED_BYTES = 2**28
+_log = logging.getLogger(__name__)
+
+
+class Stage:
+    def __init__(
+        self, config: Config, devices: Devices, started: float, run: RunDir, catalog: Catalog
+    ) -> None:
+        self.config, self.devices, self.run, self.catalog = config, devices, run, catalog
+        self._started = started
+        self._fallback_encoder = (run.read_config() or {}).get(
+            "automatic_encoder", automatic_encoder(config, devices.kind)
+        )
+        keras.utils.set_random_seed(config.seed)
+        with devices.strategy.scope():
+            self.start = build_start(config, catalog, self._fallback_encoder)
+        self.spec = self.start.card.spec
+        self.class_names = catalog.class_names("train", "val")
+
+    @functools.cached_property
+    def _test_digests(self) -> set[int]:
+        return digests_of(self.catalog["test"])
+
+    def store(self, examples: Sequence[Example]) -> ImageStore:
+        store = ImageStore(examples, self.spec, self._test_digests)
+        store.check_all()
+        return store
+
+    def monitored(self, examples: Sequence[Example]) -> Labelled:
+        """A sample small enough to keep in memory and to score often. Unlabelled is -1."""
+        most = min(_MOST_MONITORED, max(64, _MONITORED_BYTES // (4 * math.prod(self.spec.shape))))
+        store = self.store(stratified_sample(examples, most, 0))
+        kept = [number for number in range(len(store)) if not store.is_held_out(number)]
+        if not kept:
+            return np.zeros((0, *self.spec.shape), np.float32), np.zeros(0, np.int32)
+        sample = [store.examples[number] for number in kept]
+        labels = label_numbers(sample, self.class_names) if sample[0].label else [-1] * len(kept)
+        return store.images(kept), np.array(labels, np.int32)
+
+    def trainer_options(self, least_area: float, light: float) -> dict[str, Any]:
+        spec, speckle = self.spec, None
+        if spec.sensor == "radar":
+            speckle = "decibel" if spec.low and min(spec.low) < 0 else "linear"
+        rgb = spec.is_picture and spec.bands == 3
+        return {
+            "threat": threat_from(self.config, spec.sensor_span, spec.nodata),
+            "attack_steps": self.config.attack_steps,
+            "augmentation": Augmentation(least_area, light, rgb, speckle, spec.nodata),
+            "seed": self.config.seed,
+            "precision": self.devices.precision(self.config.precision),
+        }
+
+    def compile(self, trainer: Trainer, usual_optimizer: str, weights: list[Any]) -> None:
+        config = self.config
+        name = usual_optimizer if config.optimizer == "auto" else config.optimizer
+        trainer.compile(build_optimizer(name, config.learning_rate, config.weight_decay))
+        trainer.optimizer.build(weights)
+
+    def train(
+        self,
+        trainer: Trainer,
+        monitor: Monitor,
+        stream: BatchStream,
+        model: keras.Model,
+        class_names: list[str] | None = None,
+        inherited: frozenset[int] = frozenset(),
+    ) -> None:
+        """Runs to the end, and saves `model`: a classifier if it has `class_names`."""
+        config = self.config
+        stream.number_at(0)
+        self.run.write_config(
+            {
+                "settings": _identity(config, self.catalog),
+                "dataset": self.catalog.name,
+                "class_names": self.class_names,
+                "pixels": dataclasses.asdict(self.spec),
+                "automatic_encoder": self._fallback_encoder,
+            }
+        )
+        self.run.write_split(self.catalog.as_csv())
+        _log.info(
+            "Training %s on %d images of %s, each %d×%d×%d.",
+            self.start.encoder.name,
+            len(stream.store),
+            self.catalog.name,
+            *self.spec.shape,
+        )
+        epochs = config.epochs or DEFAULT_EPOCHS
+        steps = config.steps or math.ceil(epochs * len(stream.store) / config.batch_size)
+        clock = Clock(None if config.minutes else steps, config.minutes, self._started)
+        loop = TrainingLoop(trainer, monitor, stream, clock, self.run, config.checkpoint_every)
+        position, learned = loop.run()
+        summary = {
+            "mode": config.mode,
+            "objective": config.objective if class_names else "adversarial_byol",
+            "dataset": self.catalog.name,
+            "norm": trainer.threat.norm,
+            "epsilon": trainer.threat.epsilon,
+            "steps": position.step,
+            "seconds": position.seconds,
+            "outside_weights": self.start.outside_weights,
+            "validation": monitor.finish(),
+        }
+        if self.run.writes:
+            learned |= self.start.card.learned | inherited
+            card = ModelCard(self.spec, class_names, frozenset(learned), summary)
+            save_keras(model, card, self.run.model_file("classifier" if class_names else "encoder"))
+
+
+def _identity(config: Config, catalog: Catalog) -> dict[str, Any]:
+    settings = config.fixed_settings() | {"dataset": f"images {catalog.fingerprint()}"}
+    if all(settings[name] is None for name in LENGTHS):
+        settings["epochs"] = DEFAULT_EPOCHS
+    return settings | {name: settings[name].rstrip("/") for name in ("init_from", "teacher")}
+
+
+@contextlib.contextmanager
+def open_stage(config: Config, devices: Devices, started: float) -> Iterator[Stage | None]:
+    """Locks the run directory and checks its settings. Gives None if the run has finished."""
+    if config.batch_size % devices.replicas:
+        raise UserError(f"--batch_size={config.batch_size} does not divide among {devices}.")
+    run = RunDir(config.run_dir, devices.is_chief)
+    catalog = open_catalog(config.dataset, config.split_counts, config.image_size)
+    with run.locked():
+        if run.require_same(_identity(config, catalog)) is None:
+            run.require_unused()
+        elif run.finished_model():
+            _log.info("The run in %s has already finished.", run.path)
+            yield None
+            return
+        try:
+            yield Stage(config, devices, started, run, catalog)
+        except tf.errors.ResourceExhaustedError as error:
+            raise UserError(
+                "The device ran out of memory. Add --recompute, which gives the same model, "
+                f"or start a new run with a --batch_size below {config.batch_size}, "
+                "a smaller --image_size or a smaller --encoder."
+            ) from error
+    devices.agree(0)  # no worker goes on to read the model before the chief has written it

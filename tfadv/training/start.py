@@ -1,0 +1,80 @@
+"""What a run starts from: an earlier run, outside weights, a user's encoder, or nothing."""
+
+import dataclasses
+
+import keras
+
+from tfadv.config import Config
+from tfadv.data.catalog import Catalog
+from tfadv.data.pixels import PixelSpec
+from tfadv.data.survey import band_statistics, fit_pixel_spec
+from tfadv.errors import UserError
+from tfadv.models import timm
+from tfadv.models.card import ModelCard
+from tfadv.models.encoders import adapt_encoder, at_size, build_encoder, encoder_of
+from tfadv.models.keras_files import find_keras_file, load_keras
+
+# Minutes on a CPU from which each encoder is worth its cost.
+_CPU_ENCODERS = ((120, "large"), (8, "medium"), (0, "small"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """`head` is an earlier classifier's last layer, for the classes on its `card`."""
+
+    encoder: keras.Model
+    card: ModelCard
+    head: keras.Layer | None = None
+    outside_weights: bool = False
+
+
+def automatic_encoder(config: Config, device_kind: str) -> str:
+    if device_kind != "CPU":
+        return "resnet18"
+    return next(name for least, name in _CPU_ENCODERS if (config.minutes or 0) >= least)
+
+
+def build_start(config: Config, catalog: Catalog, fallback_encoder: str) -> Start:
+    spec = fit_pixel_spec(catalog, config)
+    own_file = config.encoder.endswith(".keras")
+    if timm.is_timm_source(config.init_from):
+        rgb = spec.is_picture and spec.bands == 3
+        statistics = None if rgb else band_statistics(catalog, spec)
+        encoder = build_encoder(config.encoder, spec.shape, config.init_from, statistics)
+        return Start(encoder, ModelCard(spec), outside_weights=True)
+    if config.init_from or own_file:
+        return _from_file(config.init_from or config.encoder, config, spec)
+    name = fallback_encoder if config.encoder == "auto" else config.encoder
+    encoder = build_encoder(name, spec.shape, statistics=band_statistics(catalog, spec))
+    return Start(encoder, ModelCard(spec))
+
+
+def _from_file(source: str, config: Config, fitted: PixelSpec) -> Start:
+    if (path := find_keras_file(source)) is None:
+        raise UserError(f"{source} is not a run directory, a .keras file or a safetensors file.")
+    model, card = load_keras(path)
+    if card is None:
+        size = getattr(model, "input_shape", (None,) * 4)[1:3]
+        spec = fitted if config.image_size or None in size else _resized(fitted, *size)
+        encoder = adapt_encoder(model, spec.shape, config.input_maximum or 1.0)
+        return Start(encoder, ModelCard(spec), outside_weights=True)
+    encoder = encoder_of(model) if card.class_names else model
+    if config.encoder not in ("auto", encoder.name) and not config.encoder.endswith(".keras"):
+        raise UserError(f"{source} holds a {encoder.name} encoder, not --encoder={config.encoder}.")
+    spec = fitted if config.image_size else _resized(fitted, *card.spec.shape[:2])
+    if not (config.bands or config.value_range):
+        # The weights only make sense on pixels that are chosen and scaled as before.
+        kept = {"height": spec.height, "width": spec.width, "pixel_metres": spec.pixel_metres}
+        spec = dataclasses.replace(card.spec, nodata=card.spec.nodata or spec.nodata, **kept)
+    encoder.trainable = True
+    return Start(
+        at_size(encoder, spec.shape),
+        dataclasses.replace(card, spec=spec),
+        model.layers[-1] if card.class_names else None,
+        card.training.get("outside_weights", False),
+    )
+
+
+def _resized(spec: PixelSpec, height: int, width: int) -> PixelSpec:
+    metres = spec.pixel_metres and spec.pixel_metres * spec.height / height
+    return dataclasses.replace(spec, height=height, width=width, pixel_metres=metres)
