@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import os
+import zlib
 from fractions import Fraction
 from typing import Any
 
@@ -45,7 +47,7 @@ class Config:
     output_dir: str = _setting(
         "General",
         "",
-        "Where results go. Default for evaluate and inspect: runs/MODE.",
+        "Where results go. Default for evaluate and inspect: a folder under runs/MODE.",
         may_change=True,
     )
     seed: int = _setting("General", 0, "Seeds everything but the split.", least=0, most=2**31 - 1)
@@ -196,10 +198,13 @@ class Config:
         "Hardware", False, "Trade time for memory by recomputing activations.", may_change=True
     )
 
+    # The flags that were typed, even at their default values: they outrank a recipe's.
+    given: frozenset[str] = frozenset()
+
     def __post_init__(self) -> None:
         if not self.mode:
             raise UserError(f"Give --mode, one of: {', '.join(MODES)}. See --help.")
-        for field in dataclasses.fields(self):
+        for field in SETTINGS:
             _check(field.name, getattr(self, field.name), field.metadata)
         for name in _REQUIRED.get(self.mode, ()):
             if not getattr(self, name):
@@ -221,20 +226,29 @@ class Config:
         """What must stay the same for a run to resume."""
         settings = {
             field.name: getattr(self, field.name)
-            for field in dataclasses.fields(self)
+            for field in SETTINGS
             if not field.metadata.get("may_change")
         }
         if self.sensor_epsilon is None:
             settings["epsilon"] = parse_epsilon(self.epsilon, self.norm)
         return settings
 
+    @property
+    def results_dir(self) -> str:
+        """By default a folder that depends on the command, so that no other result is replaced."""
+        command = " ".join(self.flags()).encode(errors="replace")
+        return self.output_dir or os.path.join("runs", self.mode, f"{zlib.crc32(command):08x}")
+
     def flags(self) -> list[str]:
         """The command-line arguments that give this configuration."""
         return [
             f"--{field.name}={getattr(self, field.name)}"
-            for field in dataclasses.fields(self)
-            if getattr(self, field.name) != field.default
+            for field in SETTINGS
+            if field.name in self.given or getattr(self, field.name) != field.default
         ]
+
+
+SETTINGS = [field for field in dataclasses.fields(Config) if field.metadata]
 
 
 def _check(name: str, value: Any, rules: Any) -> None:

@@ -17,7 +17,7 @@ def logit_of(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 def other_logits(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """The logits with the true class pushed out of reach."""
-    return tf.where(tf.one_hot(labels, logits.shape[-1]) > 0, logits.dtype.min, logits)
+    return tf.where(tf.one_hot(labels, logits.shape[-1]) > 0, tf.float32.min, logits)
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 _Z_95 = 1.959964
+_RIDGE = 0.003
 
 
 def class_accuracies(right: np.ndarray, labels: np.ndarray) -> dict[int, float]:
@@ -28,3 +29,15 @@ def wilson_interval(successes: int, count: int) -> tuple[float, float]:
     centre = (successes + square / 2) / (count + square)
     reach = _Z_95 * math.sqrt(successes * (count - successes) / count + square / 4)
     return max(0.0, centre - reach / (count + square)), min(1.0, centre + reach / (count + square))
+
+
+def fit_linear_probe(features: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Kernel and bias of a class-balanced ridge classifier on standardised features."""
+    mean, deviation = features.mean(0), features.std(0) + 1e-6
+    x = np.c_[(features - mean) / deviation, np.ones(len(features))]
+    counts = np.bincount(labels)
+    weighted = x.T / (counts[labels] * np.count_nonzero(counts))
+    gram = weighted @ x + _RIDGE * np.eye(len(weighted))
+    weights = np.linalg.solve(gram, weighted @ np.eye(len(counts))[labels])
+    kernel = weights[:-1] / deviation[:, None]
+    return kernel, weights[-1] - mean @ kernel

@@ -10,6 +10,7 @@ from tfadv.errors import UserError, require_choice
 from tfadv.seeds import Seeds
 
 IMAGE_AXES = (1, 2, 3)
+_NEWTON_STEPS = 3
 
 
 def per_image(values: Any) -> tf.Tensor:
@@ -54,6 +55,25 @@ class ThreatModel:
         """The step of length one that raises a linear loss the most."""
         gradient = tf.where(tf.math.is_finite(gradient), gradient, 0.0)
         return tf.sign(gradient) if self.norm == "linf" else unit_l2(gradient)
+
+    def shortest_step(
+        self, point: tf.Tensor, gradient: tf.Tensor, gain: tf.Tensor, x: tf.Tensor
+    ) -> tf.Tensor:
+        """The least change to `point`, within the pixel range, that adds `gain` to a linear loss.
+
+        Values stop at the edge of the range while the rest go on. The gain is then concave in
+        the step's length, so Newton's method closes in from below and needs no sort.
+        """
+        direction = self.direction(gradient) * per_image(tf.sign(gain))
+        speed, slope = tf.abs(direction), tf.abs(direction * gradient)
+        room = tf.where(direction > 0, self.ceiling(x) - point, point)
+        reach = tf.math.divide_no_nan(room, speed)
+        length = tf.zeros_like(per_image(gain))
+        for _ in range(_NEWTON_STEPS):
+            gained = tf.reduce_sum(slope * tf.minimum(length, reach), IMAGE_AXES, True)
+            rate = tf.reduce_sum(tf.where(reach > length, slope, 0.0), IMAGE_AXES, True)
+            length += tf.math.divide_no_nan(per_image(tf.abs(gain)) - gained, rate)
+        return direction * tf.minimum(length, reach)
 
     def ceiling(self, x: tf.Tensor) -> Any:
         return tf.sign(x) if self.keep_nodata else 1.0

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 
 import tfadv
 from tfadv import modes
-from tfadv.cli import flags, quiet
+from tfadv.cli import quiet
+from tfadv.cli.help import help_text
 from tfadv.config import Config
 from tfadv.errors import RunStopped, UserError
+from tfadv.flagfiles import parse_settings
 from tfadv.progress import BesideProgress
 
 
@@ -22,7 +24,7 @@ def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
     started = time.monotonic()
     if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-        print(flags.help_text())
+        print(help_text())
         return 0
     if "--version" in arguments:
         print(f"tfadv {tfadv.__version__}")
@@ -31,7 +33,8 @@ def run(arguments: Sequence[str]) -> int:
     log.handlers, log.propagate = [BesideProgress()], False
     log.setLevel(logging.INFO)
     try:
-        config = Config(**flags.parse_settings(arguments))
+        settings = parse_settings(arguments)
+        config = Config(**settings, given=frozenset(settings))
         quiet.import_tensorflow()
         modes.run(config, started)
     except UserError as error:

@@ -24,6 +24,7 @@ class Augmentation:
 
     least_area: float = 0.3
     light: float = 0.1
+    tint: float = 0.0
     rgb: bool = False
     speckle: str | None = None
     keep_nodata: bool = False
@@ -39,7 +40,10 @@ class Augmentation:
             # In decibels speckle adds; 4.34 dB per unit of ln, over a range of about 30 dB.
             views = views + noise * 4.34 / 30 if self.speckle == "decibel" else views * tf.exp(noise)
         elif self.light:
-            views = self._relight(views, *(per_image(1 + self.light * (2 * d - 1)) for d in draws[7:]))
+            factors = (per_image(1 + self.light * (2 * draw - 1)) for draw in draws[7:])
+            views = self._relight(views, *factors)
+        if self.tint:
+            views *= seeds.fold(2).uniform([1, 1, images.shape[-1]], 1 - self.tint, 1 + self.tint)
         views = tf.clip_by_value(views, 0.0, 1.0)
         if self.keep_nodata:
             return tf.where(coverage > 0.5, tf.maximum(views, DATA_FLOOR), 0.0)

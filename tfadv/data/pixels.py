@@ -21,6 +21,7 @@ class PixelSpec:
     """`low` and `high` hold one sensor value a band. Pictures have neither: `white` scales them.
 
     `selection` lists the bands taken, from 0, out of the `file_bands` that each file has.
+    `file_size` and `pixel_metres` describe the training files before they were resized.
     """
 
     height: int
@@ -33,6 +34,7 @@ class PixelSpec:
     high: tuple[float, ...] | None = None
     white: int = 255
     nodata: bool = False
+    file_size: tuple[int, int] | None = None
     pixel_metres: float | None = None
     sensor: str = "optical"
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from tfadv.config import Config
 from tfadv.data.catalog import Catalog
-from tfadv.data.examples import Example, stable_order
+from tfadv.data.examples import stable_order
 from tfadv.data.pixels import PixelSpec, parse_bands, parse_value_range
-from tfadv.data.raster import GEO_SUFFIXES, Raster, open_geo, pixel_metres
+from tfadv.data.ground import footprint
+from tfadv.data.raster import Raster
 from tfadv.errors import UserError
 
 LARGEST_DEFAULT_SIDE = 224
@@ -33,13 +34,13 @@ def fit_pixel_spec(catalog: Catalog, config: Config) -> PixelSpec:
     spec = _fit_values(spec, rasters, config.value_range)
     own_height, own_width = Counter(sizes).most_common(1)[0][0]
     shrink = min(1.0, LARGEST_DEFAULT_SIDE / max(own_height, own_width))
-    height = config.image_size or max(4, round(own_height * shrink))
-    metres = _pixel_metres(examples[sizes.index((own_height, own_width))])
+    place = footprint(examples[sizes.index((own_height, own_width))])
     return dataclasses.replace(
         spec,
-        height=height,
+        height=config.image_size or max(4, round(own_height * shrink)),
         width=config.image_size or max(4, round(own_width * shrink)),
-        pixel_metres=metres and metres * own_height / height,
+        file_size=(own_height, own_width),
+        pixel_metres=place.metres if place else None,
         sensor=_guess_sensor(spec) if config.sensor == "auto" else config.sensor,
     )
 
@@ -102,13 +103,6 @@ def _guess_sensor(spec: PixelSpec) -> str:
     )
     decibels = spec.low is not None and spec.bands <= 4 and -70 < max(spec.low) < -8
     return "radar" if polarised or decibels else "optical"
-
-
-def _pixel_metres(example: Example) -> float | None:
-    if not example.path.lower().endswith(GEO_SUFFIXES):
-        return None
-    with open_geo(example.path) as source:
-        return pixel_metres(source)
 
 
 def band_statistics(catalog: Catalog, spec: PixelSpec) -> tuple[list[float], list[float]]:

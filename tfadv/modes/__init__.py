@@ -17,11 +17,8 @@ def run(config: Config, started: float | None = None) -> None:
     started = started or time.monotonic()
     from tfadv import distribute
 
-    usual_folder = os.path.join("runs", config.mode)
-    if config.mode in TRAINING_MODES:
-        config = dataclasses.replace(config, run_dir=config.run_dir or usual_folder)
-    else:
-        config = dataclasses.replace(config, output_dir=config.output_dir or usual_folder)
+    if config.mode in TRAINING_MODES and not config.run_dir:
+        config = dataclasses.replace(config, run_dir=os.path.join("runs", config.mode))
     devices = distribute.local_devices()
     if config.mode in _DISTRIBUTED_MODES:
         devices = distribute.connect(config.strategy, config.tpu)

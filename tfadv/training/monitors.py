@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfadv import losses
 from tfadv.attacks.ascent import maximize
 from tfadv.distribute import Devices
-from tfadv.metrics import balanced_accuracy, is_nearly_one_class
+from tfadv.metrics import balanced_accuracy, fit_linear_probe, is_nearly_one_class
 from tfadv.models.program import Program
 from tfadv.seeds import Seeds
 from tfadv.training.byol import AdversarialBYOL
@@ -21,7 +21,6 @@ _MASKING_GAP = 0.12
 _MOST_ATTACK_STEPS = 10
 _COLLAPSED_SPREAD = 0.02
 _COLLAPSED_RANK = 1.5
-_RIDGE = 0.01
 _log = logging.getLogger(__name__)
 
 
@@ -137,7 +136,8 @@ class FeatureProbe(Monitor):
         self.state = feature_health(features)
         if len(self._val[1]) and self._train[1].min() >= 0:
             held_back = self._in_batches(self._encode, self._val[0])
-            guesses = ridge_probe(features, self._train[1], held_back)
+            kernel, bias = fit_linear_probe(features, self._train[1])
+            guesses = np.argmax(held_back @ kernel + bias, 1)
             self.state["probe_accuracy"] = balanced_accuracy(guesses == self._val[1], self._val[1])
         return dict(self.state)
 
@@ -163,14 +163,3 @@ def feature_health(features: np.ndarray) -> dict[str, float]:
         "feature_spread": float(np.linalg.norm(centred) / (np.linalg.norm(features) + 1e-12)),
         "feature_rank": float(np.exp(-np.sum(shares * np.log(shares)))),
     }
-
-
-def ridge_probe(features: np.ndarray, labels: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """Labels `queries` by class-balanced least squares on standardised features."""
-    mean, deviation = features.mean(0), features.std(0) + 1e-8
-    x = (features - mean) / deviation
-    counts = np.bincount(labels)
-    weighted = np.c_[x, np.ones(len(x))].T / (counts[labels] * np.count_nonzero(counts))
-    gram = weighted @ np.c_[x, np.ones(len(x))] + _RIDGE * np.eye(len(weighted))
-    weights = np.linalg.solve(gram, weighted @ np.eye(len(counts))[labels])
-    return np.argmax((queries - mean) / deviation @ weights[:-1] + weights[-1], 1)

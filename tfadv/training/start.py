@@ -64,7 +64,7 @@ def _from_file(source: str, config: Config, fitted: PixelSpec) -> Start:
     spec = fitted if config.image_size else _resized(fitted, *card.spec.shape[:2])
     if not (config.bands or config.value_range):
         # The weights only make sense on pixels that are chosen and scaled as before.
-        kept = {"height": spec.height, "width": spec.width, "pixel_metres": spec.pixel_metres}
+        kept = {n: getattr(spec, n) for n in ("height", "width", "file_size", "pixel_metres")}
         spec = dataclasses.replace(card.spec, nodata=card.spec.nodata or spec.nodata, **kept)
     encoder.trainable = True
     return Start(
@@ -76,5 +76,4 @@ def _from_file(source: str, config: Config, fitted: PixelSpec) -> Start:
 
 
 def _resized(spec: PixelSpec, height: int, width: int) -> PixelSpec:
-    metres = spec.pixel_metres and spec.pixel_metres * spec.height / height
-    return dataclasses.replace(spec, height=height, width=width, pixel_metres=metres)
+    return dataclasses.replace(spec, height=height, width=width)

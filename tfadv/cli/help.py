@@ -1,23 +1,12 @@
-"""absl flags, made from the fields of `Config`."""
+"""`--help` and the page docs/flags.md, both made from the fields of `Config`."""
 
 import dataclasses
 import itertools
 import textwrap
-import typing
-from collections.abc import Sequence
 from typing import Any
 
-from absl import flags
+from tfadv.config import SETTINGS
 
-from tfadv.config import LENGTHS, Config
-from tfadv.errors import UserError
-
-_DEFINE = {
-    str: flags.DEFINE_string,
-    int: flags.DEFINE_integer,
-    float: flags.DEFINE_float,
-    bool: flags.DEFINE_boolean,
-}
 _USAGE = """usage: tfadv --mode=MODE [--flagfile=FILE] [flags]
 
   pretrain     adversarial BYOL on the training and unlabelled images
@@ -31,26 +20,6 @@ _USAGE = """usage: tfadv --mode=MODE [--flagfile=FILE] [flags]
 """
 
 
-def parse_settings(arguments: Sequence[str]) -> dict[str, Any]:
-    """The settings that these arguments give, and only those."""
-    values = flags.FlagValues()
-    for field in dataclasses.fields(Config):
-        kind: Any = (typing.get_args(field.type) or (field.type,))[0]
-        _DEFINE[kind](field.name, field.default, "", flag_values=values)  # type: ignore[operator]
-    try:
-        expanded = values.read_flags_from_files(list(arguments))
-        stray = values(["tfadv", *expanded])[1:]
-    except flags.Error as error:
-        raise UserError(f"{str(error).rstrip('.')}. See --help.") from error
-    if stray:
-        raise UserError(f"Unexpected argument '{stray[0]}'. Flags look like --mode=pretrain.")
-    settings = {name: values[name].value for name in values if values[name].present}
-    typed = {argument.lstrip("-").partition("=")[0] for argument in arguments}
-    if typed & set(LENGTHS):  # a length on the command line replaces a flagfile's, of any kind
-        settings = {k: v for k, v in settings.items() if k not in LENGTHS or k in typed}
-    return settings
-
-
 def describe(field: dataclasses.Field[Any]) -> str:
     text = field.metadata["help"]
     if "choices" in field.metadata:
@@ -61,7 +30,7 @@ def describe(field: dataclasses.Field[Any]) -> str:
 
 
 def sections() -> dict[str, list[dataclasses.Field[Any]]]:
-    groups = itertools.groupby(dataclasses.fields(Config), lambda field: field.metadata["section"])
+    groups = itertools.groupby(SETTINGS, lambda field: field.metadata["section"])
     return {section: list(fields) for section, fields in groups}
 
 

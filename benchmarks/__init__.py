@@ -1,0 +1,1 @@
+"""Side-by-side timings against the tools that a user would pick instead."""
