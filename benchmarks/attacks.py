@@ -24,10 +24,10 @@ MODELS = {
 SIX = {
     "fgsm": (500, ""),
     "pgd": (128, "pgd.steps=40"),
-    "cw": (16, "cw.steps=50,cw.searches=3,cw.first_constant=1"),
-    "deepfool": (32, "deepfool.steps=50"),
+    "cw": (8, "cw.steps=50,cw.searches=3,cw.first_constant=1"),
+    "deepfool": (16, "deepfool.steps=50"),
     "square": (128, "square.queries=200"),
-    "hopskipjump": (8, "hopskipjump.steps=8"),
+    "hopskipjump": (8, "hopskipjump.steps=4"),
 }
 MINIMUM_NORM = ("cw", "deepfool", "hopskipjump")
 
@@ -81,7 +81,7 @@ def reference_ensemble(description, x, y):
     return float((model(found).argmax(1) == labels).float().mean()), seconds
 
 
-def our_attacks(path, model, x):
+def our_attacks(model, x):
     import tfadv
     from tfadv.attacks.suites import build_suite
     from tfadv.attacks.victim import Victim
@@ -103,10 +103,11 @@ def compiled(model, x):
     """The peers get the model as a graph, which is much faster than eager Keras."""
     import tensorflow as tf
 
-    return tf.function(lambda x, training=False: model(x), reduce_retracing=True, autograph=False)
+    graph = tf.function(model, input_signature=[tf.TensorSpec((None, *x.shape[1:]))])
+    return lambda images, training=False: graph(tf.cast(images, tf.float32))
 
 
-def foolbox_attacks(path, model, x):
+def foolbox_attacks(model, x):
     import foolbox
     import tensorflow as tf
 
@@ -116,7 +117,7 @@ def foolbox_attacks(path, model, x):
         "pgd": attacks.LinfPGD(steps=40, rel_stepsize=0.125),
         "cw": attacks.L2CarliniWagnerAttack(binary_search_steps=3, steps=50, initial_const=1.0),
         "deepfool": attacks.L2DeepFoolAttack(steps=50),
-        "hopskipjump": attacks.HopSkipJumpAttack(steps=8),
+        "hopskipjump": attacks.HopSkipJumpAttack(steps=4),
     }
 
     def runner(name):
@@ -128,14 +129,16 @@ def foolbox_attacks(path, model, x):
     return {name: runner(name) for name in chosen}
 
 
-def art_attacks(path, model, x):
+def art_attacks(model, x):
     import keras
     from art.attacks import evasion
     from art.estimators.classification import TensorFlowV2Classifier
 
     loss = keras.losses.CategoricalCrossentropy(from_logits=True)
     classes = model.output_shape[-1]
-    wrapped = TensorFlowV2Classifier(compiled(model, x), classes, x.shape[1:], loss, clip_values=(0, 1))
+    wrapped = TensorFlowV2Classifier(
+        compiled(model, x), classes, x.shape[1:], loss, clip_values=(0, 1)
+    )
     quiet = {"batch_size": BATCH, "verbose": False}
     chosen = {
         "fgsm": evasion.FastGradientMethod(wrapped, eps=EPSILON, batch_size=BATCH),
@@ -147,10 +150,12 @@ def art_attacks(path, model, x):
         ),
         "deepfool": evasion.DeepFool(wrapped, max_iter=50, epsilon=0.02, **quiet),
         "square": evasion.SquareAttack(wrapped, max_iter=200, eps=EPSILON, **quiet),
-        "hopskipjump": evasion.HopSkipJump(wrapped, max_iter=8, **quiet),
+        "hopskipjump": evasion.HopSkipJump(wrapped, max_iter=4, **quiet),
     }
     one_hot = np.eye(classes, dtype=np.float32)
-    return {name: lambda x, y, a=attack: a.generate(x, one_hot[y]) for name, attack in chosen.items()}
+    return {
+        name: lambda x, y, a=attack: a.generate(x, one_hot[y]) for name, attack in chosen.items()
+    }
 
 
 def run_six(build, path, x, y):
@@ -158,7 +163,7 @@ def run_six(build, path, x, y):
     import keras
 
     model, results = keras.saving.load_model(path), {}
-    for name, attack in build(path, model, x).items():
+    for name, attack in build(model, x).items():
         images, labels = x[: SIX[name][0]], y[: SIX[name][0]]
         if not (build is art_attacks and name in MINIMUM_NORM):  # already traced by then, and slow
             attack(images[:2], labels[:2])

@@ -12,7 +12,9 @@ def describe(model):
     for layer in encoder.layers:
         names = ("weight", "bias", "running_mean", "running_var")
         for name, value in zip(names, layer.get_weights(), strict=False):
-            weights[f"{layer.name}.{name}"] = value.transpose(3, 2, 0, 1) if value.ndim == 4 else value
+            weights[f"{layer.name}.{name}"] = (
+                value.transpose(3, 2, 0, 1) if value.ndim == 4 else value
+            )
     if classifier:
         kernel, weights["fc.bias"] = model.layers[-1].get_weights()
         weights["fc.weight"] = kernel.T

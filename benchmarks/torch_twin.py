@@ -40,7 +40,10 @@ class ResNet(nn.Module):
         self.register_buffer("scale", torch.tensor(scale).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("offset", torch.tensor(offset).view(1, -1, 1, 1), persistent=False)
         stem = (patch, patch, 0) if patch else (7, 2, 3)
-        self.conv1, self.bn1 = nn.Conv2d(len(scale), width, *stem, bias=False), nn.BatchNorm2d(width)
+        self.conv1, self.bn1 = (
+            nn.Conv2d(len(scale), width, *stem, bias=False),
+            nn.BatchNorm2d(width),
+        )
         self.maxpool = nn.Identity() if patch else nn.MaxPool2d(3, 2, 1)
         self.features, self.stages = width, len(blocks)
         for stage, count in enumerate(blocks):

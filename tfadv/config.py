@@ -132,7 +132,11 @@ class Config:
         "Training", 0.0, "Weight of BYOL's extra cosine terms, one per ResNet stage.", least=0
     )
     checkpoint_every: int | None = _setting(
-        "Training", None, "Steps between checkpoints. Default: every 30 s.", least=1, may_change=True
+        "Training",
+        None,
+        "Steps between checkpoints. Default: every 30 s.",
+        least=1,
+        may_change=True,
     )
     recipe: str = _setting(
         "Training",
@@ -239,13 +243,16 @@ class Config:
         command = " ".join(self.flags()).encode(errors="replace")
         return self.output_dir or os.path.join("runs", self.mode, f"{zlib.crc32(command):08x}")
 
-    def flags(self) -> list[str]:
-        """The command-line arguments that give this configuration."""
-        return [
-            f"--{field.name}={getattr(self, field.name)}"
+    def typed_settings(self) -> dict[str, Any]:
+        return {
+            field.name: getattr(self, field.name)
             for field in SETTINGS
             if field.name in self.given or getattr(self, field.name) != field.default
-        ]
+        }
+
+    def flags(self) -> list[str]:
+        """The command-line arguments that give this configuration."""
+        return [f"--{name}={value}" for name, value in self.typed_settings().items()]
 
 
 SETTINGS = [field for field in dataclasses.fields(Config) if field.metadata]

@@ -95,6 +95,11 @@ class Devices:
 
         def call(rows: Any, *shared: Any) -> Any:
             rows, shared = tf.nest.map_structure(tf.convert_to_tensor, (rows, shared))
+            # oneDNN convolves a batch of one with reference code, 100 times slower than two.
+            if (count := len(tf.nest.flatten(rows)[0])) <= self.replicas:
+                numbers = np.arange(2 * self.replicas) % count
+                twice = call(tf.nest.map_structure(lambda x: tf.gather(x, numbers), rows), *shared)
+                return tf.nest.map_structure(lambda x: x[:count], twice)
             any_count = tf.nest.map_structure(
                 lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), rows
             )
@@ -144,7 +149,9 @@ def _cluster_workers() -> int:
             cluster[description["task"]["type"]][description["task"]["index"]]
         return len(cluster.get("chief", [])) + len(cluster.get("worker", []))
     except (ValueError, LookupError, AttributeError, TypeError) as error:
-        raise UserError(f"TF_CONFIG does not describe a cluster and a task in it: {error!r}") from error
+        raise UserError(
+            f"TF_CONFIG does not describe a cluster and a task in it: {error!r}"
+        ) from error
 
 
 def _connect_tpu(name: str) -> Devices:

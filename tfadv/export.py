@@ -115,7 +115,9 @@ def _decode(content: tf.Tensor, bands: int) -> tf.Tensor:
 
 def _sample_requests(spec: PixelSpec, signatures: Any) -> dict[str, Outputs]:
     """One image, as each signature takes it."""
-    levels = np.random.default_rng(0).integers(1, 256, (*spec.shape[:2], spec.file_bands or spec.bands))
+    levels = np.random.default_rng(0).integers(
+        1, 256, (*spec.shape[:2], spec.file_bands or spec.bands)
+    )
     taken = list(spec.selection or range(spec.bands))
     image, raw = levels[..., taken] / 255, levels / 255 * spec.white
     if not spec.is_picture:

@@ -20,10 +20,6 @@ def other_logits(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     return tf.where(tf.one_hot(labels, logits.shape[-1]) > 0, tf.float32.min, logits)
 
 
-def cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    return -logit_of(tf.nn.log_softmax(logits), labels)
-
-
 def log_odds(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
     """log((1 - p) / p) of the true class: the cross-entropy that attacks climb.
 

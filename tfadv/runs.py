@@ -39,6 +39,10 @@ class RunDir:
         return self.file("tensorboard")
 
     @property
+    def stages(self) -> str:
+        return self.file("stages")
+
+    @property
     def _checkpoint(self) -> str:
         return self.file("checkpoints/latest.npz")
 
@@ -87,10 +91,23 @@ class RunDir:
             )
         return stored
 
+    def holds_work(self) -> bool:
+        """True once this run, or a stage of this experiment, has begun to train."""
+        stages = files.gfile.listdir(self.stages) if files.gfile.isdir(self.stages) else []
+        folders = [self.path, *(os.path.join(self.stages, name) for name in stages)]
+        return any(files.gfile.exists(os.path.join(folder, "split.csv")) for folder in folders)
+
     def require_unused(self) -> None:
         if self.writes and files.gfile.isdir(self.path):
+            self.read_config()  # refuses a config.json that is somebody else's
             names = (name.rstrip("/") for name in files.gfile.listdir(self.path))
-            ours = ("metrics.jsonl", "split.csv", "checkpoints", "classifier.keras", "encoder.keras")
+            ours = (
+                "metrics.jsonl",
+                "split.csv",
+                "checkpoints",
+                "classifier.keras",
+                "encoder.keras",
+            )
             if clash := next((name for name in names if name in ours), None):
                 raise UserError(
                     f"{self.path} is not a tfadv run, and a run would overwrite its {clash}."

@@ -61,7 +61,9 @@ class Transfer(base.Attack):
 
 
 def _climb(victim: Victim, threat: ThreatModel, rows: Rows, steps: tf.Tensor) -> tf.Tensor:
-    return maximize(lambda x: losses.log_odds(victim.logits(x), rows["y"]), rows["x"], threat, steps)
+    return maximize(
+        lambda x: losses.log_odds(victim.logits(x), rows["y"]), rows["x"], threat, steps
+    )
 
 
 def _step(victim: Victim, threat: ThreatModel, state: Rows, _: tf.Tensor, size: tf.Tensor) -> Rows:

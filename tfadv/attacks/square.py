@@ -49,14 +49,18 @@ class Square(base.Attack):
         return base.until_fallen(victim, x, y, range(self.restarts), attempt)
 
 
-def _step(victim: Victim, threat: ThreatModel, state: Rows, _: tf.Tensor, *square: tf.Tensor) -> Rows:
+def _step(
+    victim: Victim, threat: ThreatModel, state: Rows, _: tf.Tensor, *square: tf.Tensor
+) -> Rows:
     propose = _propose_linf if threat.norm == "linf" else _propose_l2
     candidate = propose(threat, state["x"], state["best"], *square)
     margin = losses.margin(victim.logits(candidate), state["y"])
     return base.keep_highest(state, candidate, margin, margin > victim.tolerance)
 
 
-def _propose_linf(threat: ThreatModel, x: tf.Tensor, best: tf.Tensor, signs: tf.Tensor) -> tf.Tensor:
+def _propose_linf(
+    threat: ThreatModel, x: tf.Tensor, best: tf.Tensor, signs: tf.Tensor
+) -> tf.Tensor:
     # Twice the radius reaches the ball's surface from anywhere, and 0 leaves a value alone.
     return threat.project(best + 2 * threat.radius * signs, x)
 

@@ -78,7 +78,9 @@ def build_suite(
         trials = {
             name: Trial(
                 attack,
-                threat if norm == threat.norm else ThreatModel(norm, _PAPER_BUDGET, threat.keep_nodata),
+                threat
+                if norm == threat.norm
+                else ThreatModel(norm, _PAPER_BUDGET, threat.keep_nodata),
             )
             for name, (attack, norm) in _PAPER.items()
         }
@@ -93,7 +95,9 @@ def build_suite(
     for name, trial in trials.items():
         if trial.threat.norm not in trial.attack.norms:
             norm = trial.attack.norms[0]
-            raise UserError(f"The attack {name} has no {trial.threat.norm} form. Use --norm={norm}.")
+            raise UserError(
+                f"The attack {name} has no {trial.threat.norm} form. Use --norm={norm}."
+            )
     title = attacks if trials == standard else f"custom ({', '.join(trials)})"
     return Suite(title, trials, threat)
 

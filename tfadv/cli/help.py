@@ -40,7 +40,9 @@ def help_text() -> str:
         lines.append(f"{section}:")
         for field in fields:
             start = f"  --{field.name:<18}"
-            lines += textwrap.wrap(describe(field), 100, initial_indent=start, subsequent_indent=" " * 22)
+            lines += textwrap.wrap(
+                describe(field), 100, initial_indent=start, subsequent_indent=" " * 22
+            )
         lines.append("")
     return "\n".join(lines)
 

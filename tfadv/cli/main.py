@@ -35,6 +35,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         settings = parse_settings(arguments)
         config = Config(**settings, given=frozenset(settings))
+        _require_local_paths(config)
         quiet.import_tensorflow()
         modes.run(config, started)
     except UserError as error:
@@ -49,3 +50,11 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0
+
+
+def _require_local_paths(config: Config) -> None:
+    """Answers the commonest mistake without waiting for TensorFlow."""
+    for path in (config.dataset, config.inputs, config.init_from, config.model):
+        plain = path not in ("", "demo") and not {":", ","} & set(path)
+        if plain and not os.path.exists(path):
+            raise UserError(f"{path} does not exist.")

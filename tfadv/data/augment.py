@@ -5,10 +5,11 @@ import math
 
 import tensorflow as tf
 
-from tfadv.data.pixels import DATA_FLOOR
+from tfadv.data.pixels import DATA_FLOOR, PixelSpec
 from tfadv.seeds import Seeds
 from tfadv.threat import per_image
 
+_STRENGTH = {"pretrain": (0.3, 0.1), "finetune": (0.6, 0.0)}  # least area, light
 _SPECKLE_DEVIATION = 0.15
 _WIDEST_ASPECT = 4 / 3
 
@@ -24,7 +25,6 @@ class Augmentation:
 
     least_area: float = 0.3
     light: float = 0.1
-    tint: float = 0.0
     rgb: bool = False
     speckle: str | None = None
     keep_nodata: bool = False
@@ -38,12 +38,12 @@ class Augmentation:
         if self.speckle:
             noise = _SPECKLE_DEVIATION * seeds.fold(1).normal(images.shape[1:])
             # In decibels speckle adds; 4.34 dB per unit of ln, over a range of about 30 dB.
-            views = views + noise * 4.34 / 30 if self.speckle == "decibel" else views * tf.exp(noise)
+            views = (
+                views + noise * 4.34 / 30 if self.speckle == "decibel" else views * tf.exp(noise)
+            )
         elif self.light:
             factors = (per_image(1 + self.light * (2 * draw - 1)) for draw in draws[7:])
             views = self._relight(views, *factors)
-        if self.tint:
-            views *= seeds.fold(2).uniform([1, 1, images.shape[-1]], 1 - self.tint, 1 + self.tint)
         views = tf.clip_by_value(views, 0.0, 1.0)
         if self.keep_nodata:
             return tf.where(coverage > 0.5, tf.maximum(views, DATA_FLOOR), 0.0)
@@ -75,6 +75,14 @@ class Augmentation:
         if self.rgb:
             views = saturation * views + (1 - saturation) * tf.reduce_mean(views, -1, keepdims=True)
         return views
+
+
+def augmentation_for(spec: PixelSpec, mode: str) -> Augmentation:
+    speckle = None
+    if spec.sensor == "radar":
+        speckle = "decibel" if spec.low and min(spec.low) < 0 else "linear"
+    rgb = spec.is_picture and spec.bands == 3
+    return Augmentation(*_STRENGTH[mode], rgb, speckle, spec.nodata)
 
 
 def _resampling(size: int, fraction: tf.Tensor, offset: tf.Tensor, flip: tf.Tensor) -> tf.Tensor:

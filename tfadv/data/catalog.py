@@ -70,7 +70,9 @@ def open_catalog(dataset: str, split_counts: str = "", window: int | None = None
     classes = max(1, len({example.label for example in unsplit or splits.get("train", [])}))
     if split_counts:
         if not unsplit:
-            raise UserError(f"--split_counts needs labelled images with no split, unlike {dataset}.")
+            raise UserError(
+                f"--split_counts needs labelled images with no split, unlike {dataset}."
+            )
         splits["train"], hidden, splits["test"] = cut_by_counts(unsplit, split_counts)
         splits["unlabeled"] = splits.get("unlabeled", []) + hidden
     elif unsplit:

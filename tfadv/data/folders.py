@@ -54,7 +54,9 @@ def read_folder(root: str) -> Splits:
     while _is_wrapper(parts):
         parts = [part[1:] for part in parts]
     top = {part[0]: SPLIT_NAMES.get(part[0].casefold()) for part in parts if len(part) > 1}
-    labelled_splits = sorted(name for name, split in top.items() if split not in (None, "unlabeled"))
+    labelled_splits = sorted(
+        name for name, split in top.items() if split not in (None, "unlabeled")
+    )
     others = sorted(name for name, split in top.items() if split is None)
     if labelled_splits and others:
         raise UserError(

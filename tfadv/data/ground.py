@@ -72,7 +72,9 @@ def _block(place: Footprint | None, reference: Footprint, tiles: int) -> str | N
 
 
 def is_scene(place: Footprint | None, tile_side: float) -> bool:
-    return bool(place and max(place.width, place.height) >= max(SCENE_TILES * tile_side, SCENE_SIDE))
+    return bool(
+        place and max(place.width, place.height) >= max(SCENE_TILES * tile_side, SCENE_SIDE)
+    )
 
 
 def sample_scenes(

@@ -99,7 +99,7 @@ class PixelSpec:
     def check_values(self, raster: Raster, values: np.ndarray) -> None:
         if self.is_picture and raster.white:
             return
-        valid = values[~np.isnan(values)] if raster.missing is not None else values
+        valid = values[~np.isnan(values)] if np.isnan(values.sum()) else values
         if not valid.size:
             return
         least, most = float(valid.min()), float(valid.max())
@@ -163,7 +163,9 @@ def parse_bands(text: str, example: Raster) -> tuple[int, ...]:
             selection.append(names.index(band.casefold()))
         else:
             named = f", named {', '.join(example.band_names)}" if example.band_names else ""
-            raise UserError(f"--bands asks for '{band}', and {example.path} has 1 to {count}{named}.")
+            raise UserError(
+                f"--bands asks for '{band}', and {example.path} has 1 to {count}{named}."
+            )
     return tuple(selection)
 
 

@@ -40,7 +40,9 @@ class ImageStore:
             return image
         try:
             raster = self.examples[number].read()
-            image = raster.pixels if self.spec.takes_unchanged(raster) else self.spec.prepare(raster)
+            image = (
+                raster.pixels if self.spec.takes_unchanged(raster) else self.spec.prepare(raster)
+            )
         except UserError as error:
             self.failure = error  # tf.data would bury it in an error of its own
             raise
@@ -63,13 +65,14 @@ class ImageStore:
     def learned_digests(self) -> set[int]:
         return set(self.digests.tolist()) - {0} - set(self._held_out)
 
-    def check_all(self) -> None:
+    def check_all(self) -> threading.Thread:
         """Finds a broken file now, or for a large set in the first minutes of the run."""
+        checker = threading.Thread(target=self._check, daemon=True)
+        checker.start()
         if len(self) <= CHECKED_FIRST:
-            self._check()
+            checker.join()
             self.raise_failure()
-        else:
-            threading.Thread(target=self._check, daemon=True).start()
+        return checker
 
     def _check(self) -> None:
         try:

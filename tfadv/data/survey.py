@@ -9,8 +9,8 @@ import numpy as np
 from tfadv.config import Config
 from tfadv.data.catalog import Catalog
 from tfadv.data.examples import stable_order
-from tfadv.data.pixels import PixelSpec, parse_bands, parse_value_range
 from tfadv.data.ground import footprint
+from tfadv.data.pixels import PixelSpec, parse_bands, parse_value_range
 from tfadv.data.raster import Raster
 from tfadv.errors import UserError
 

@@ -104,6 +104,8 @@ def _as_tiff(pixels: np.ndarray) -> bytes:
     height, width, count = pixels.shape
     buffer = io.BytesIO()
     layout = {"transform": rasterio.Affine.scale(1, -2), "photometric": "MINISBLACK"}
-    with rasterio.open(buffer, "w", "GTiff", width, height, count, dtype=pixels.dtype, **layout) as f:
+    with rasterio.open(
+        buffer, "w", "GTiff", width, height, count, dtype=pixels.dtype, **layout
+    ) as f:
         f.write(np.moveaxis(pixels, -1, 0))
     return buffer.getvalue()

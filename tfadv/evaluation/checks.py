@@ -105,7 +105,9 @@ def diagnose(
     warnings = _model_warnings(subject)
     black_box = Square(queries=100)
     huge = _HUGE_CHANGE * (1 if threat.norm == "linf" else math.sqrt(x[0].size))
-    budgets = [m * threat.epsilon for m in CURVE_MULTIPLES if m <= 1 or m * threat.epsilon < 2 * huge]
+    budgets = [
+        m * threat.epsilon for m in CURVE_MULTIPLES if m <= 1 or m * threat.epsilon < 2 * huge
+    ]
     probe = _PROBE if subject.differentiable else black_box
     curve = {0.0: right} | {epsilon: survivors(probe, epsilon) for epsilon in budgets if epsilon}
     if subject.differentiable and threat.epsilon:

@@ -39,7 +39,9 @@ def recompress(images: np.ndarray, quality: float) -> np.ndarray:
         )
         return np.atleast_3d(np.asarray(Image.open(buffer)))
 
-    return np.stack(list(map(through_jpeg, np.rint(images * 255).astype(np.uint8)))) / np.float32(255)
+    return np.stack(list(map(through_jpeg, np.rint(images * 255).astype(np.uint8)))) / np.float32(
+        255
+    )
 
 
 DAMAGE: dict[str, tuple[Callable[[np.ndarray, float], np.ndarray], str, tuple[float, ...]]] = {

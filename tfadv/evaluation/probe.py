@@ -27,7 +27,10 @@ def with_linear_probe(encoder: LoadedModel, catalog: Catalog, devices: Devices) 
     names = sorted({example.label or "" for example in examples})
     if len(names) < 2:
         raise UserError(f"{encoder.name} is an encoder. Scoring it needs labelled training images.")
-    store, runner = ImageStore(examples, encoder.card.spec, cache=False), Victim(encoder.fast, devices)
+    store, runner = (
+        ImageStore(examples, encoder.card.spec, cache=False),
+        Victim(encoder.fast, devices),
+    )
     features = np.concatenate([runner.scores(images) for images in store.batches(_BATCH)])
     fitted = fit_linear_probe(features.astype(float), np.array(label_numbers(examples, names)))
     kernel, bias = (tf.constant(_SHARPNESS * part, tf.float32) for part in fitted)

@@ -97,7 +97,9 @@ def image_rows(
             "label": names[images.labels[row]],
             "prediction": class_name(names, scores.clean[row]),
             "robust": int(robust),
-            "broken_by": "" if scores.broken_by[row] == STANDING else attacks[scores.broken_by[row]],
+            "broken_by": ""
+            if scores.broken_by[row] == STANDING
+            else attacks[scores.broken_by[row]],
             "attacked_prediction": class_name(names, scores.attacked[row]),
             **{f"{attacks[i]}_distance": f"{scores.distances[row, i]:.6g}" for i in measured},
         }

@@ -138,3 +138,18 @@ def _merge(first: Step, second: Step) -> Step | None:
     ):
         return dataclasses.replace(first, outputs=second.outputs, norm=second.layer)
     return None
+
+
+def segments(graph: Graph, least_steps: int) -> list[list[Step]]:
+    """Cuts the steps at places where one tensor carries everything that is still needed."""
+    last_read = {slot: i for i, step in enumerate(graph.steps) for slot in step.reads}
+    last_read |= dict.fromkeys(keras.tree.flatten(graph.outputs), len(graph.steps))
+    parts: list[list[Step]] = [[]]
+    needed_until = last_read.get(graph.input, 0)
+    for i, step in enumerate(graph.steps):
+        parts[-1].append(step)
+        if needed_until <= i and isinstance(step.outputs, Slot) and len(parts[-1]) >= least_steps:
+            parts.append([])
+        made = keras.tree.flatten(step.outputs)
+        needed_until = max(needed_until, *(last_read.get(slot, 0) for slot in made))
+    return [part for part in parts if part]

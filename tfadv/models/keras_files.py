@@ -58,9 +58,7 @@ def load_keras(path: str) -> tuple[keras.Model, ModelCard | None]:
 
 
 def all_layers(roots: Iterable[keras.Layer]) -> list[keras.Layer]:
-    return [
-        layer for root in roots for layer in (root, *all_layers(getattr(root, "layers", ())))
-    ]
+    return [layer for root in roots for layer in (root, *all_layers(getattr(root, "layers", ())))]
 
 
 def _explain(error: Exception) -> str:

@@ -40,6 +40,9 @@ class LoadedModel:
     output: str = "logits"
     ours: bool = True
 
+    def with_spec(self, spec: PixelSpec) -> "LoadedModel":
+        return dataclasses.replace(self, card=dataclasses.replace(self.card, spec=spec))
+
     @property
     def fingerprint(self) -> str:
         """Changes when the file or folder that the model came from is written again."""
@@ -86,8 +89,7 @@ def load_model(
         names = comma_list(config.class_names) or folder_classes
         loaded = wrap_outside(source, model, spec, config.input_maximum, names, fold_once)
     if config.bands and example:
-        spec = loaded.card.spec.with_bands(config.bands, example.read())
-        return dataclasses.replace(loaded, card=dataclasses.replace(loaded.card, spec=spec))
+        return loaded.with_spec(loaded.card.spec.with_bands(config.bands, example.read()))
     return loaded
 
 

@@ -5,6 +5,7 @@ stays float32 and unchanged, whatever precision it is run in.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,51 +15,90 @@ from keras import layers
 
 from tfadv.models import batch_norm
 from tfadv.models.convolution import Axis, convolution
-from tfadv.models.graph import Slot, Step, is_plain_convolution, is_plain_norm, read_graph
+from tfadv.models.graph import Slot, Step, is_plain_convolution, is_plain_norm, read_graph, segments
 
 Forward = Callable[[tf.Tensor], Any]
+Normalize = Callable[[layers.BatchNormalization, tf.Tensor], tf.Tensor]
+# Layers that give the same result when called again, unlike dropout.
+_REPEATABLE = (
+    *(layers.Conv2D, layers.DepthwiseConv2D, layers.BatchNormalization, layers.Activation),
+    *(layers.Add, layers.Identity, layers.ReLU, layers.Rescaling, layers.ZeroPadding2D),
+    layers.MaxPooling2D,
+)
 
 
 class Program:
-    def __init__(self, model: keras.Layer) -> None:
+    """With `recompute`, the backward pass repeats the forward one, a segment at a time, and
+    so holds about the square root of the activations."""
+
+    def __init__(self, model: keras.Layer, recompute: bool = False) -> None:
         self._graph = read_graph(model)
+        steps = self._graph.steps
+        self._segments = segments(self._graph, math.isqrt(len(steps))) if recompute else [steps]
+        self._recompute = recompute
 
     def frozen(self, dtype: str = "float32") -> Forward:
         """The model as it is now, with moving statistics folded in. It changes no variable.
 
         Weights are prepared by this call, so a loop around the result does not repeat that.
         """
-        operations = [_bind(step, dtype, training=False) for step in self._graph.steps]
-        return functools.partial(self._run, operations)
+        operations = {id(step): _bind(step, dtype, None) for step in self._graph.steps}
+        return functools.partial(self._run, lambda step: operations[id(step)])
 
     def train(self, x: tf.Tensor, dtype: str = "float32") -> Any:
         """One pass with batch statistics, which updates the moving ones."""
-        return self._run([_bind(step, dtype, training=True) for step in self._graph.steps], x)
+        seen: list[tuple[layers.BatchNormalization, batch_norm.Moments]] = []
 
-    def _run(self, operations: list[Callable[..., Any]], x: tf.Tensor) -> Any:
+        def normalize(norm: layers.BatchNormalization, y: tf.Tensor) -> tf.Tensor:
+            y, moments = batch_norm.normalize_batch(norm, y)
+            seen.append((norm, moments))
+            return y
+
+        outputs = self._run(lambda step: _bind(step, dtype, normalize), x)
+        for norm, moments in seen:
+            batch_norm.update_moving_statistics(norm, moments)
+        return outputs
+
+    def _run(self, operation_of: Callable[[Step], Any], x: tf.Tensor) -> Any:
         values = {self._graph.input: tf.convert_to_tensor(x, tf.float32)}
+        for segment in self._segments:
+            if self._recompute and all(type(step.layer) in _REPEATABLE for step in segment):
+                source, result = segment[0].reads[0], segment[-1].outputs
 
-        def fill(structure: Any) -> Any:
-            return tf.nest.map_structure(
-                lambda leaf: values[leaf] if isinstance(leaf, Slot) else leaf, structure
-            )
+                def run_segment(y: tf.Tensor, steps: Any = segment, source: Slot = source) -> Any:
+                    return _execute(steps, operation_of, {source: y})[steps[-1].outputs]
 
-        for step, operation in zip(self._graph.steps, operations, strict=True):
-            result = operation(*fill(step.args), **fill(step.kwargs))
-            if isinstance(step.outputs, Slot):
-                values[step.outputs] = result
+                values[result] = tf.recompute_grad(run_segment)(values[source])
             else:
-                values.update(zip(step.outputs, tf.nest.flatten(result), strict=True))
-        return tf.nest.map_structure(lambda y: tf.cast(y, tf.float32), fill(self._graph.outputs))
+                _execute(segment, operation_of, values)
+        outputs = _fill(self._graph.outputs, values)
+        return tf.nest.map_structure(lambda y: tf.cast(y, tf.float32), outputs)
 
 
-def _bind(step: Step, dtype: str, training: bool) -> Callable[..., Any]:
+def _fill(structure: Any, values: dict[Slot, Any]) -> Any:
+    return tf.nest.map_structure(lambda x: values[x] if isinstance(x, Slot) else x, structure)
+
+
+def _execute(
+    steps: list[Step], operation_of: Callable[[Step], Any], values: dict[Slot, Any]
+) -> dict[Slot, Any]:
+    for step in steps:
+        result = operation_of(step)(*_fill(step.args, values), **_fill(step.kwargs, values))
+        if isinstance(step.outputs, Slot):
+            values[step.outputs] = result
+        else:
+            values.update(zip(step.outputs, tf.nest.flatten(result), strict=True))
+    return values
+
+
+def _bind(step: Step, dtype: str, normalize: Normalize | None) -> Callable[..., Any]:
+    """`normalize` applies batch statistics. It is None outside training."""
     layer = step.layer
     if is_plain_convolution(layer):
-        return _bind_convolution(step, dtype, training)
+        return _bind_convolution(step, dtype, normalize)
     if is_plain_norm(step):
-        if training and layer.trainable:
-            return lambda x, **_: _train_norm(layer, x)
+        if normalize and layer.trainable:
+            return lambda x, **_: normalize(layer, x)
         scale, shift = batch_norm.affine(layer)
         return lambda x, **_: x * tf.cast(scale, x.dtype) + tf.cast(shift, x.dtype)
     # These three would otherwise cast back to float32 between every two convolutions.
@@ -68,22 +108,16 @@ def _bind(step: Step, dtype: str, training: bool) -> Callable[..., Any]:
         return lambda xs, **_: functools.reduce(tf.add, [tf.cast(x, dtype) for x in xs])
     if type(layer) in (layers.ZeroPadding2D, layers.MaxPooling2D):
         return lambda x, **_: layer.call(x)
-    if training and getattr(layer, "_call_has_training_arg", False):
+    if normalize and getattr(layer, "_call_has_training_arg", False):
         return lambda *args, **kwargs: layer(*args, **kwargs | {"training": True})
     return layer
 
 
-def _train_norm(norm: layers.BatchNormalization, x: tf.Tensor) -> tf.Tensor:
-    y, moments = batch_norm.normalize_batch(norm, x)
-    batch_norm.update_moving_statistics(norm, moments)
-    return y
-
-
-def _bind_convolution(step: Step, dtype: str, training: bool) -> Forward:
+def _bind_convolution(step: Step, dtype: str, normalize: Normalize | None) -> Forward:
     layer, norm = step.layer, step.norm
     kernel = tf.convert_to_tensor(layer.kernel)
     bias = tf.convert_to_tensor(layer.bias) if layer.use_bias else None
-    if norm is not None and not (training and norm.trainable):
+    if norm is not None and not (normalize and norm.trainable):
         scale, shift = batch_norm.affine(norm)
         kernel, bias, norm = kernel * scale, shift if bias is None else bias * scale + shift, None
     kernel = tf.cast(kernel, dtype)
@@ -104,6 +138,6 @@ def _bind_convolution(step: Step, dtype: str, training: bool) -> Forward:
         y = (prepared or prepare(x.shape[1:3]))(tf.cast(x, dtype))
         if bias is not None:
             y = tf.nn.bias_add(y, tf.cast(bias, dtype))
-        return layer.activation(y) if norm is None else _train_norm(norm, y)
+        return normalize(norm, y) if normalize and norm else layer.activation(y)
 
     return apply

@@ -56,7 +56,9 @@ class ResNet:
             if i < len(plan):
                 y = _relu(y, f"{name}.relu{i}")
         if stride > 1 or x.shape[-1] != y.shape[-1]:
-            x = _conv_norm(x, y.shape[-1], 1, stride, f"{name}.downsample.0", f"{name}.downsample.1")
+            x = _conv_norm(
+                x, y.shape[-1], 1, stride, f"{name}.downsample.0", f"{name}.downsample.1"
+            )
         return _relu(layers.Add(name=f"{name}.add")([y, x]), f"{name}.relu")
 
 

@@ -68,7 +68,9 @@ class SavedFunction:
         scores = [name for name in sorted(outputs) if outputs[name].dtype.is_floating]
         preferred = [name for name in ("logits", "probabilities") if name in scores][:1] or scores
         if len(preferred) != 1:
-            raise UserError(f"{path} must return one row of scores an image, not {sorted(outputs)}.")
+            raise UserError(
+                f"{path} must return one row of scores an image, not {sorted(outputs)}."
+            )
         self._output_name = preferred[0]
         self._beneath: Callable[[tf.Tensor], tf.Tensor] | None = None
 

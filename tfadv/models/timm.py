@@ -63,7 +63,9 @@ def load_weights(encoder: keras.Model, weights: Weights, source: str) -> None:
                 value = value.transpose(2, 3, 1, 0)
                 value = _for_bands(value, variable.shape[2]) if layer.name == "conv1" else value
             if value.shape != tuple(variable.shape):
-                raise UserError(f"{source} does not fit {encoder.name}: {key} differs or is absent.")
+                raise UserError(
+                    f"{source} does not fit {encoder.name}: {key} differs or is absent."
+                )
             variable.assign(value.astype(np.float32))
             unused.discard(key)
     if unused:

@@ -71,7 +71,9 @@ def _split_counts(source: str) -> str:
 
 
 def _empty_split(config: Config, catalog: Catalog) -> UserError:
-    return UserError(f"The {config.split} split of {catalog.name} is empty: it has no labelled images.")
+    return UserError(
+        f"The {config.split} split of {catalog.name} is empty: it has no labelled images."
+    )
 
 
 def _load(

@@ -62,7 +62,7 @@ def _build_tuner(stage: Stage) -> FineTuner:
             classifier.layers[-1].set_weights(start.head.get_weights())
         if config.linear_probe:
             start.encoder.trainable = False
-        tuner = FineTuner(classifier, objective, **stage.trainer_options(least_area=0.6, light=0))
+        tuner = FineTuner(classifier, objective, **stage.trainer_options())
         gentle = start.outside_weights and not config.linear_probe
         stage.compile(tuner, "adam" if gentle else "muon", classifier.trainable_weights)
     return tuner

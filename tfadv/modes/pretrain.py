@@ -29,7 +29,7 @@ def _pretrain(stage: Stage) -> None:
             stage.start.encoder,
             target_decay=config.target_decay,
             stage_weight=config.stage_weight,
-            **stage.trainer_options(least_area=0.3, light=0.1),
+            **stage.trainer_options(),
         )
         stage.compile(byol, "adam", byol.online.trainable_weights)
     store = stage.store(catalog["train"] + catalog["unlabeled"])

@@ -40,7 +40,9 @@ def _head(inputs: int, hidden: int, name: str) -> keras.Sequential:
 
 
 class _Network(keras.Model):
-    def __init__(self, encoder: keras.Model, heads: list[keras.Model], stages: bool) -> None:
+    def __init__(
+        self, encoder: keras.Model, heads: list[keras.Model], stages: bool, recompute: bool = False
+    ) -> None:
         super().__init__()
         self.encoder, self.heads = encoder, heads
         images, embedding = encoder.inputs[0], encoder.outputs[0]
@@ -50,7 +52,7 @@ class _Network(keras.Model):
         if stages and not taps:
             raise UserError(f"--stage_weight needs layers named {STAGE_PREFIX}… in the encoder.")
         pooled = [layers.GlobalAveragePooling2D()(layer.output) for layer in taps]
-        self.program = Program(keras.Model(images, [embedding, *pooled]))
+        self.program = Program(keras.Model(images, [embedding, *pooled]), recompute)
         self.built = True
 
     def embed(self, images: tf.Tensor, dtype: str = "float32") -> Embeddings:
@@ -68,11 +70,11 @@ class _Network(keras.Model):
 class OnlineNetwork(_Network):
     """Encoder f, projector g and predictor q, trained by gradient."""
 
-    def __init__(self, encoder: keras.Model, stages: bool = False) -> None:
+    def __init__(self, encoder: keras.Model, stages: bool = False, recompute: bool = False) -> None:
         features = encoder.outputs[0].shape[-1]
         hidden = min(_HIDDEN_PER_FEATURE * features, _LARGEST_HIDDEN)
         heads = [_head(features, hidden, "projector"), _head(EMBEDDING_SIZE, hidden, "predictor")]
-        super().__init__(encoder, heads, stages)
+        super().__init__(encoder, heads, stages, recompute)
 
 
 class TargetNetwork(_Network):
@@ -108,9 +110,10 @@ class AdversarialBYOL(Trainer):
         augmentation: Augmentation | None = None,
         seed: int = 0,
         precision: Precision | None = None,
+        recompute: bool = False,
     ) -> None:
         super().__init__(threat, attack_steps, seed, precision)
-        self.online = OnlineNetwork(encoder, stage_weight > 0)
+        self.online = OnlineNetwork(encoder, stage_weight > 0, recompute)
         self.target = TargetNetwork(self.online, stage_weight > 0)
         self.target_decay, self.stage_weight = target_decay, stage_weight
         self.augmentation = augmentation or Augmentation()
@@ -137,7 +140,9 @@ class AdversarialBYOL(Trainer):
 
         with tf.GradientTape() as tape:
             # Twice the mean over both views is ℓ(v + δ, v′) + ℓ(v′ + δ′, v).
-            losses = 2 * self.distance(self.online.embed(adversarial, self.precision.update), targets)
+            losses = 2 * self.distance(
+                self.online.embed(adversarial, self.precision.update), targets
+            )
             loss = self.scaled(losses)
         self.descend(tape, loss, self.online.trainable_weights)
 

@@ -32,9 +32,10 @@ class FineTuner(Trainer):
         augmentation: Augmentation | None = None,
         seed: int = 0,
         precision: Precision | None = None,
+        recompute: bool = False,
     ) -> None:
         super().__init__(threat, attack_steps, seed, precision)
-        self.classifier, self.program = classifier, Program(classifier)
+        self.classifier, self.program = classifier, Program(classifier, recompute)
         self.objective = build_objective(objective) if isinstance(objective, str) else objective
         self.augmentation = augmentation
         self.classes = max(classifier.outputs[0].shape[-1], 2)

@@ -90,7 +90,9 @@ class TrainingLoop:
                 measured = self._validate(reached) if reached > position.validations else {}
                 ends = stop or position.progress >= 1
                 if measured or ends or position.step == 1 or position.step % LOG_EVERY == 0:
-                    bar.set_postfix(step=position.step, loss=self._write_line(measured), refresh=False)
+                    bar.set_postfix(
+                        step=position.step, loss=self._write_line(measured), refresh=False
+                    )
                 bar.update(position.progress - bar.n)
                 if ends or self._checkpoint_is_due(saved_at):
                     self._save()
@@ -149,7 +151,9 @@ class TrainingLoop:
     def _save(self) -> None:
         if self._run.writes:
             self._learned |= self._stream.store.learned_digests()
-            arrays = checkpoints.capture(self._trainer, self._monitor, self._position, self._learned)
+            arrays = checkpoints.capture(
+                self._trainer, self._monitor, self._position, self._learned
+            )
             if not checkpoints.all_finite(arrays):
                 raise self._diverged()
             self._run.save_checkpoint(arrays)

@@ -67,7 +67,9 @@ class BestClassifier(Monitor):
                 (losses.log_odds, tf.cast(tuner.attack_steps.value, tf.int32)),
             ):
                 candidates.append(
-                    maximize(lambda x, f=loss: f(model(x), labels), images, tuner.threat, steps, seeds)
+                    maximize(
+                        lambda x, f=loss: f(model(x), labels), images, tuner.threat, steps, seeds
+                    )
                 )
         return tf.stack([tf.argmax(model(x), -1) for x in candidates], 1)
 

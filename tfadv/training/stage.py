@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv.config import LENGTHS, Config
-from tfadv.data.augment import Augmentation
+from tfadv.data.augment import augmentation_for
 from tfadv.data.catalog import Catalog, label_numbers, open_catalog
 from tfadv.data.examples import Example, stratified_sample
 from tfadv.data.store import ImageStore, digests_of
@@ -72,17 +72,14 @@ class Stage:
         labels = label_numbers(sample, self.class_names) if sample[0].label else [-1] * len(kept)
         return store.images(kept), np.array(labels, np.int32)
 
-    def trainer_options(self, least_area: float, light: float) -> dict[str, Any]:
-        spec, speckle = self.spec, None
-        if spec.sensor == "radar":
-            speckle = "decibel" if spec.low and min(spec.low) < 0 else "linear"
-        rgb = spec.is_picture and spec.bands == 3
+    def trainer_options(self) -> dict[str, Any]:
         return {
-            "threat": threat_from(self.config, spec.sensor_span, spec.nodata),
+            "threat": threat_from(self.config, self.spec.sensor_span, self.spec.nodata),
             "attack_steps": self.config.attack_steps,
-            "augmentation": Augmentation(least_area, light, rgb, speckle, spec.nodata),
+            "augmentation": augmentation_for(self.spec, self.config.mode),
             "seed": self.config.seed,
             "precision": self.devices.precision(self.config.precision),
+            "recompute": self.config.recompute,
         }
 
     def compile(self, trainer: Trainer, usual_optimizer: str, weights: list[Any]) -> None:

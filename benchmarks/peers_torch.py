@@ -1,0 +1,69 @@
+"""Training steps in PyTorch, as published recipes write them, or tuned."""
+
+import copy
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from benchmarks.harness import machine
+from benchmarks.torch_twin import from_description
+
+
+def head(weights):
+    first, second = (torch.tensor(kernel.T.copy()) for kernel in weights)
+    layers = [nn.Linear(*first.shape[::-1], bias=False), nn.BatchNorm1d(len(first)), nn.ReLU()]
+    layers.append(nn.Linear(*second.shape[::-1], bias=False))
+    layers[0].weight.data, layers[-1].weight.data = first, second
+    return nn.Sequential(*layers)
+
+
+def build_step(job, tuned):
+    """Tuned means channels-last, and bfloat16 where the CPU has it."""
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    bfloat16 = tuned and any("bf16" in feature for feature in machine()["features"])
+    x = torch.tensor(job.images).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    model = from_description(job.description).to(memory_format=layout)
+    if job.work == "byol":
+        model = nn.Sequential(model, *map(head, job.heads))
+        target = copy.deepcopy(model[:2]).train().requires_grad_(False)
+    optimizer = torch.optim.Adam(model.parameters(), job.rate)
+
+    def attack(loss_of, clean):
+        model.eval()
+        size = job.epsilon * min(1, 2.5 / job.attack_steps)
+        found = (clean + torch.empty_like(clean).uniform_(-job.epsilon, job.epsilon)).clamp(0, 1)
+        for _ in range(job.attack_steps):
+            found.requires_grad_()
+            (gradient,) = torch.autograd.grad(loss_of(found), found)
+            delta = (found.detach() + size * gradient.sign() - clean).clamp(
+                -job.epsilon, job.epsilon
+            )
+            found = (clean + delta).clamp(0, 1)
+        model.train()
+        return found
+
+    def step():
+        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+            if job.work == "byol":
+                clean = torch.cat([x, x.flip(2, 3)])
+                goals = target(clean).roll(len(x), 0)
+
+                def loss_of(images):
+                    return 2 * (2 - 2 * functional.cosine_similarity(model(images), goals)).mean()
+            else:
+                clean = x
+
+                def loss_of(images):
+                    return functional.cross_entropy(model(images), torch.tensor(job.labels))
+
+            loss = loss_of(attack(loss_of, clean))
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        if job.work == "byol":
+            for mine, theirs in zip(target.parameters(), model.parameters(), strict=False):
+                mine.lerp_(theirs.detach(), 0.01)
+        return loss.item()
+
+    return step

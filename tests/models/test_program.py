@@ -1,0 +1,109 @@
+"""The fast way to run a model gives what Keras gives."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from keras import layers
+
+from tfadv import build_encoder
+from tfadv.attacks.ascent import input_gradient
+from tfadv.models.convolution import Axis, convolution
+from tfadv.models.program import Program
+
+
+@st.composite
+def axes(draw):
+    size, taps = draw(st.integers(1, 9)), draw(st.sampled_from([1, 2, 3, 4, 7]))
+    padding = draw(st.tuples(st.integers(0, 3), st.integers(0, 3)))
+    short = max(0, taps - size - sum(padding))
+    return Axis(size, taps, draw(st.sampled_from([1, 2, taps])), (padding[0], padding[1] + short))
+
+
+@settings(max_examples=150)
+@given(axes(), st.none() | axes())
+def test_every_form_of_convolution_matches_the_definition(rows, columns):
+    columns, rng = columns or rows, np.random.default_rng(0)
+    x = rng.normal(size=(2, rows.size, columns.size, 3)).astype("f4")
+    kernel = rng.normal(size=(rows.taps, columns.taps, 3, 4)).astype("f4")
+    padded = np.pad(x, [(0, 0), rows.padding, columns.padding, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, kernel.shape[:2], (1, 2))
+    expected = np.einsum("nhwcij,ijcf->nhwf", windows[:, :: rows.stride, :: columns.stride], kernel)
+    actual = convolution(tf.constant(kernel), rows, columns)(tf.constant(x))
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+def users_model():
+    inner = keras.Sequential(
+        [
+            keras.Input((None, None, 6)),
+            layers.Conv2D(6, 3, padding="same"),
+            layers.BatchNormalization(),
+        ]
+    )
+    images = keras.Input((9, 12, 3))
+    shared = layers.Conv2D(6, 3, 2, "same")(images)
+    x = layers.BatchNormalization(scale=False)(shared) + inner(layers.ReLU()(shared))
+    x = layers.Conv2D(4, 2, activation="tanh")(layers.ZeroPadding2D(((1, 0), (0, 2)))(x))
+    x = layers.DepthwiseConv2D(3)(layers.BatchNormalization()(x))
+    return keras.Model(images, layers.Dense(5)(layers.Flatten()(x)))
+
+
+MODELS = {
+    "resnet18": lambda: build_encoder("resnet18", (40, 33, 3)),
+    "tiny": lambda: build_encoder("tiny", (32, 32, 5)),
+    "own": users_model,
+}
+
+
+def built(name):
+    keras.utils.set_random_seed(0)
+    model, rng = MODELS[name](), np.random.default_rng(0)
+    for variable in model.weights:
+        if len(variable.shape) == 1:
+            variable.assign(variable + rng.uniform(-0.2, 0.2, variable.shape))
+    return model, tf.constant(rng.random((6, *model.input_shape[1:]), np.float32))
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    assert np.linalg.norm(actual - expected) <= tolerance * np.linalg.norm(expected) + 1e-5
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_frozen_values_and_input_gradients(name):
+    model, x = built(name)
+    ours, theirs = input_gradient(Program(model).frozen(), x), input_gradient(model, x)
+    assert_close(ours[0], theirs[0])
+    assert_close(ours[1], theirs[1], 1e-2)
+
+
+@pytest.mark.parametrize(("name", "recompute"), [("tiny", False), ("own", False), ("tiny", True)])
+def test_training_gradients_and_moving_statistics(name, recompute):
+    def step(forward, model, x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.sin(forward(x)))
+        return [loss, *tape.gradient(loss, model.trainable_weights)]
+
+    (ours, x), (theirs, _) = built(name), built(name)
+    actual = tf.function(lambda: step(Program(ours, recompute).train, ours, x), autograph=False)()
+    expected = step(lambda x: theirs(x, training=True), theirs, x)
+    for a, b in zip(actual + ours.get_weights(), expected + theirs.get_weights(), strict=True):
+        assert_close(a, b, 1e-3)
+
+
+def test_a_subclassed_model_is_simply_called():
+    class Doubled(keras.Sequential):
+        def call(self, x):
+            return 2 * super().call(x)
+
+    model, x = Doubled([keras.Input((4, 4, 3)), layers.Conv2D(2, 3)]), tf.ones((1, 4, 4, 3))
+    assert_close(Program(model).frozen()(x), model(x))
+
+
+def test_low_precision_leaves_the_model_in_float32():
+    model, x = built("tiny")
+    rough = Program(model).frozen("bfloat16")(x)
+    assert rough.dtype == tf.float32 and not np.allclose(rough, model(x), atol=1e-5)
+    assert_close(rough, model(x), 0.03)
