@@ -1,4 +1,4 @@
-"""tfadv's attacks against the reference AutoAttack, ART and Foolbox, on the same weights and images.
+"""Our attacks against the reference AutoAttack, ART and Foolbox, on the same weights and images.
 
 python -m benchmarks.attacks --dataset=EUROSAT_1K [--part=ensembles|six]
 """

@@ -35,7 +35,7 @@ def timed(function, *args, **kwargs):
 
 
 def median_seconds(function, budget=4.0):
-    """After one call to warm up, the median of as many calls as fit the budget, and two at least."""
+    """After one call to warm up, the median of the calls that fit the budget: two at least."""
     function()
     times = []
     while len(times) < 2 or sum(times) < budget:

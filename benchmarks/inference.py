@@ -19,7 +19,8 @@ import sys, keras
 model = keras.saving.load_model(sys.argv[1])
 images = keras.utils.image_dataset_from_directory(
     sys.argv[2], labels=None, image_size=(64, 64), batch_size=128, shuffle=False)
-scores = keras.ops.softmax(model.predict(images.map(lambda x: x / 255).prefetch(2), verbose=0)).numpy()
+logits = model.predict(images.map(lambda x: x / 255).prefetch(2), verbose=0)
+scores = keras.ops.softmax(logits).numpy()
 for path, row in zip(images.file_paths, scores):
     print(path, row.argmax(), row.max(), sep=",")
 """

@@ -23,7 +23,7 @@ _REQUIRED = {
 
 
 def _setting(section: str, default: Any, text: str, **rules: Any) -> Any:
-    """`rules`: `choices`, `least` and `most` (inclusive), `positive`, and `may_change` on resume."""
+    """`rules`: `choices`, `least`, `most`, `positive`, and whether it `may_change` on resume."""
     return dataclasses.field(default=default, metadata={"section": section, "help": text, **rules})
 
 

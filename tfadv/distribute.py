@@ -89,7 +89,7 @@ class Devices:
 
             parts = self.strategy.experimental_distribute_values_from_function(part)
             results = self.strategy.run(compiled if self.uses_xla else function, (parts, *shared))
-            return tf.nest.map_structure(lambda r: self.strategy.gather(r, 0)[:count], results)
+            return tf.nest.map_structure(lambda result: self._gather(result)[:count], results)
 
         whole = compiled if self.replicas == 1 else tf.function(spread, autograph=False)
 
@@ -109,6 +109,18 @@ class Devices:
             return traces[key](rows, *shared)
 
         return call
+
+    def _gather(self, parts: Any) -> tf.Tensor:
+        if self.strategy.experimental_local_results(parts)[0].dtype != tf.bool:
+            return self.strategy.gather(parts, 0)
+        # Collectives do not carry booleans.
+        return self.strategy.gather(self.strategy.run(tf.cast, (parts, tf.float32)), 0) > 0
+
+
+def mirrored(names: list[str], kind: str) -> Devices:
+    # Between logical CPUs, collectives would allow only one size of group in a process.
+    reduction = tf.distribute.ReductionToOneDevice() if "CPU" in names[0] else None
+    return Devices(tf.distribute.MirroredStrategy(names, reduction), kind)
 
 
 def local_devices() -> Devices:
@@ -137,7 +149,7 @@ def connect(strategy: str = "auto", tpu: str = "") -> Devices:
         names = [device.name for device in tf.config.list_logical_devices(kind)]
         if not gpus and len(names) < 2:
             raise UserError("--strategy=mirrored needs a GPU, and TensorFlow finds none.")
-        return Devices(tf.distribute.MirroredStrategy(names), kind)
+        return mirrored(names, kind)
     return local_devices()
 
 

@@ -1,7 +1,8 @@
 """Writes a SavedModel that holds resizing, scaling and class names, and needs only TensorFlow."""
 
 import os
-import uuid
+import pathlib
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -22,19 +23,28 @@ _TOLERANCE = 1e-3
 def export(model: LoadedModel, folder: str) -> str:
     """Returns the new version's folder, which appears whole or not at all."""
     files.make_folder(folder)
-    staging = os.path.join(folder, f".export-{uuid.uuid4().hex}")
-    try:
-        _write(model, staging)
+    # A bucket cannot rename a folder in one step, so there the model is staged locally.
+    beside = folder if files.is_local(folder) else None
+    with (
+        files.explained("write", folder),
+        tempfile.TemporaryDirectory("", ".export-", beside) as temp,
+    ):
+        _write(model, staging := os.path.join(temp, "model"))
         _verify(model, staging)
         taken = [name.rstrip("/") for name in files.gfile.listdir(folder)]
         number = max((int(name) for name in taken if name.isdecimal()), default=0) + 1
         version = os.path.join(folder, str(number))
-        with files.explained("write", version):
-            files.gfile.rename(staging, version)
-    finally:
-        if files.gfile.exists(staging):
-            files.gfile.rmtree(staging)
+        (os.rename if beside else _upload)(staging, version)
     return version
+
+
+def _upload(source: str, destination: str) -> None:
+    """saved_model.pb goes last, because a folder without it is not yet a model."""
+    paths = (path for path in pathlib.Path(source).rglob("*") if path.is_file())
+    for path in sorted(paths, key=lambda path: path.name == "saved_model.pb"):
+        target = os.path.join(destination, path.relative_to(source))
+        files.make_folder(os.path.dirname(target))
+        files.gfile.copy(path, target)
 
 
 def _write(model: LoadedModel, folder: str) -> None:
@@ -42,8 +52,7 @@ def _write(model: LoadedModel, folder: str) -> None:
     root = tf.Module()
     # Only the bare variables: a module that holds a Keras model fails in TensorFlow Serving.
     root.weights = list(signatures["serving_default"].variables)
-    with files.explained("write", folder):
-        tf.saved_model.save(root, folder, signatures)
+    tf.saved_model.save(root, folder, signatures)
     extra = os.path.join(folder, EXTRA_ASSETS)
     files.make_folder(extra)
     for name, content in model.card.to_files().items():
@@ -120,7 +129,7 @@ def _sample_requests(spec: PixelSpec, signatures: Any) -> dict[str, Outputs]:
     )
     taken = list(spec.selection or range(spec.bands))
     image, raw = levels[..., taken] / 255, levels / 255 * spec.white
-    if not spec.is_picture:
+    if spec.low and spec.high:
         raw[..., taken] = spec.low + image * np.subtract(spec.high, spec.low)
     requests = {
         "serving_default": {"images": tf.constant(image[None], tf.float32)},

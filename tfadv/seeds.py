@@ -25,8 +25,9 @@ class Seeds(NamedTuple):
 
     def fold(self, purpose: Any) -> "Seeds":
         """An independent stream for the same examples."""
-        key = tf.random.fold_in(self.key, tf.cast(purpose, tf.int32), alg="philox")
-        return Seeds(key, self.rows)
+        # `fold_in` leaves `purpose` in the key as it is, where it would collide with row numbers.
+        folded = tf.random.fold_in(self.key, tf.cast(purpose, tf.int32), alg="philox")
+        return Seeds(tf.random.split(folded, 1, alg="philox")[0], self.rows)
 
     def uniform(self, shape: Sequence[int], low: float = 0.0, high: float = 1.0) -> tf.Tensor:
         return low + (high - low) * self._draw(tf.random.stateless_uniform, shape)

@@ -93,7 +93,7 @@ class ThreatModel:
 
     def sample(self, x: tf.Tensor, seeds: Seeds) -> tf.Tensor:
         """A random start: uniform in the ball, then cut to the pixel range."""
-        shape = x.shape[1:]
+        shape = tf.TensorShape(x.shape[1:])
         if self.norm == "linf":
             unit = seeds.uniform(shape, -1.0, 1.0)
         else:

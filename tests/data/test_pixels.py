@@ -158,6 +158,10 @@ def test_a_raster_cannot_point_at_another_file(tmp_path):
     )
     with pytest.raises(UserError, match="not in a known format"):
         read_raster(str(tmp_path / "a.tif"))
+    with rasterio.open(write_geotiff(tmp_path / "b.tif", RGB), "r+") as file:
+        file.update_tags(ns="OVERVIEWS", OVERVIEW_FILE=str(other))
+    with pytest.raises(UserError, match="from another file"):
+        read_raster(str(tmp_path / "b.tif"))
     sidecar = '<PAMDataset><PAMRasterBand band="1"><Scale>7</Scale></PAMRasterBand></PAMDataset>'
     (tmp_path / "other.tif.aux.xml").write_text(sidecar)
     np.testing.assert_array_equal(read_raster(str(other)).pixels, RGB)

@@ -107,15 +107,7 @@ def test_a_random_model_is_attacked_through_its_average(sound):
 
 
 def test_a_model_with_no_derivative_gets_the_black_box_attacks(sound):
-    model = mlp(
-        first=[
-            Apply(
-                lambda x: tf.raw_ops.NextAfter(
-                    x1=tf.raw_ops.AdjustContrastv2(images=x, contrast_factor=1.0), x2=1.0
-                )
-            )
-        ]
-    )
+    model = mlp(first=[Apply(lambda x: tf.image.adjust_saturation(x, 1.0))])
     report = evaluate(model, "fast")
     assert "no_derivative" in report["failed_checks"] and report["suite"] == "black-box"
     assert "pgd" not in report["attacks"]

@@ -31,7 +31,7 @@ def test_the_report_its_table_and_the_saved_examples_agree(cli, trained, picture
         "haze",
         "jpeg",
     }
-    assert "=&lt;b&gt;&amp;" in page and "=<b>&" not in page and "http" not in page
+    assert "=&lt;b&gt;&amp;" in page and "=<b>&" not in page and "://" not in page
     assert {row["label"] for row in rows} == {"1", "2", "10", "'=<b>&"}
     assert f"--model={trained}" in shlex.split(report["command"])
     saved = np.load(tmp_path / "adversarial/0000000.npz")

@@ -20,7 +20,8 @@ import json, sys
 sys.modules["tfadv"] = sys.modules["keras"] = None
 import numpy as np, tensorflow.compat.v1 as tf
 with tf.Session(graph=tf.Graph()) as session:
-    signature = tf.saved_model.load(session, ["serve"], sys.argv[1]).signature_def["serving_default"]
+    loaded = tf.saved_model.load(session, ["serve"], sys.argv[1])
+    signature = loaded.signature_def["serving_default"]
     feed = {signature.inputs["images"].name: np.load(sys.argv[2])}
     print(json.dumps(session.run(signature.outputs["logits"].name, feed).tolist()))
 """

@@ -10,7 +10,7 @@ from tests.support import images_for, mlp
 from tfadv import AdversarialBYOL, Augmentation, FineTuner, Precision, ThreatModel
 from tfadv.attacks.suites import build_suite
 from tfadv.attacks.victim import Victim
-from tfadv.distribute import Devices
+from tfadv.distribute import Devices, mirrored
 from tfadv.models.resnet import ResNet
 from tfadv.training.loop import compile_step
 from tfadv.training.optimizers import build_optimizer
@@ -24,9 +24,7 @@ BATCH = (
 
 def devices_of(count, kind="CPU"):
     names = [f"CPU:{i}" for i in range(count)]
-    return Devices(
-        tf.distribute.MirroredStrategy(names) if count > 1 else tf.distribute.get_strategy(), kind
-    )
+    return mirrored(names, kind) if count > 1 else Devices(tf.distribute.get_strategy(), kind)
 
 
 def build(kind, devices, optimizer="sgd", **options):

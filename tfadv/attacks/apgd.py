@@ -82,7 +82,10 @@ def climb(
 ) -> np.ndarray:
     lowest = base.filled(x, -np.inf)
     state = {
-        "x": x, "y": y, "target": targets, "size": base.filled(x, first_size),
+        "x": x,
+        "y": y,
+        "target": targets,
+        "size": base.filled(x, first_size),
         **dict.fromkeys(("current", "previous", "best", "best_gradient"), start),
         **dict.fromkeys(("loss", "last_loss", "reviewed_loss"), lowest),
         "rises": base.filled(x, -1),  # the first evaluation always counts as a rise

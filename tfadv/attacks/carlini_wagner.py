@@ -34,7 +34,10 @@ class CarliniWagner(base.Attack):
         self, victim: Victim, x: np.ndarray, y: np.ndarray, threat: ThreatModel, seeds: Seeds
     ) -> np.ndarray:
         state = {
-            "x": x, "y": y, "best": x, "origin": np.arctanh((2 * x - 1) * np.float32(0.999999)),
+            "x": x,
+            "y": y,
+            "best": x,
+            "origin": np.arctanh((2 * x - 1) * np.float32(0.999999)),
             **dict.fromkeys(("shift", "mean", "square"), np.zeros_like(x)),
             **dict.fromkeys(("age", "search", "low"), base.filled(x, 0)),
             **dict.fromkeys(("distance", "high", "reviewed_loss"), base.filled(x, np.inf)),

@@ -54,7 +54,9 @@ class PixelSpec:
     @property
     def sensor_span(self) -> float | None:
         """Sensor units from 0 to 1, if that is the same in every band."""
-        spans = {self.white} if self.is_picture else set(np.subtract(self.high, self.low).tolist())
+        if not (self.low and self.high):
+            return float(self.white)
+        spans = set(np.subtract(self.high, self.low).tolist())
         return float(spans.pop()) if len(spans) == 1 else None
 
     def prepare(self, raster: Raster) -> np.ndarray:

@@ -90,7 +90,7 @@ def read_raster(path: str, window: Window | None = None) -> Raster:
 
 def _decode_picture(path: str, content: bytes) -> Raster:
     picture: Any = Image.open(io.BytesIO(content), formats=_PICTURE_FORMATS)
-    _check_size(path, *picture.size, len(picture.getbands()))
+    _check_size(path, picture.width, picture.height, len(picture.getbands()))
     if picture.format == "PNG" and content[_PNG_DEPTH_BYTE] == 16:
         import imagecodecs  # Pillow would cut 16-bit colour down to 8 bits
 
@@ -125,7 +125,7 @@ def open_geo(path: str, georeferenced: bool = True) -> Iterator[Any]:
         raise UserError(f"{path} is not a TIFF or JPEG 2000 raster.")
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     warnings.filterwarnings("ignore", category=rasterio.errors.NodataShadowWarning)
-    options = {"GEOREF_SOURCES": "INTERNAL" if georeferenced else "NONE", "OVERVIEW_LEVEL": "NONE"}
+    place = "INTERNAL" if georeferenced else "NONE"
     try:
         with (
             rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="EMPTY_DIR", GDAL_PAM_ENABLED="NO"),
@@ -135,7 +135,9 @@ def open_geo(path: str, georeferenced: bool = True) -> Iterator[Any]:
                 name = os.path.abspath(path)
             else:
                 name = stack.enter_context(rasterio.MemoryFile(files.read_bytes(path))).name
-            source = stack.enter_context(rasterio.open(name, driver=driver, **options))
+            source = stack.enter_context(rasterio.open(name, driver=driver, GEOREF_SOURCES=place))
+            if source.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
+                raise UserError(f"{path} takes its overviews from another file, and is refused.")
             if source.count > MAX_BANDS or source.width * source.height > MAX_SCENE_PIXELS:
                 raise UserError(
                     f"{path} is {source.width}×{source.height} with {source.count} bands, past "

@@ -6,6 +6,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from tfadv import files
 from tfadv.data.examples import Example, Splits
@@ -66,7 +67,7 @@ def _rows(path: str) -> Iterator[tuple[int, dict[str, str]]]:
         raise UserError(f"{path} is not a readable CSV: {error}") from error
 
 
-def _find_header(path: str, text: str) -> tuple["csv._reader", list[str]]:
+def _find_header(path: str, text: str) -> tuple[Any, list[str]]:
     for delimiter in _DELIMITERS:
         lines = io.StringIO(text, newline="")
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)

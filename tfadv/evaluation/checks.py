@@ -172,7 +172,7 @@ def review(suite: Suite, scores: Scores, labels: np.ndarray) -> Warnings:
             and rival.attack.needs_gradients
             and not isinstance(rival.attack, FGSM)
         ]
-        if iterated and column not in iterated:
-            if _beats(scores.survives[:, column], scores.survives[:, iterated].all(1)):
-                found |= warning("one_step" if isinstance(trial.attack, FGSM) else "black_box")
+        left = np.asarray(scores.survives[:, iterated].all(1))
+        if iterated and column not in iterated and _beats(scores.survives[:, column], left):
+            found |= warning("one_step" if isinstance(trial.attack, FGSM) else "black_box")
     return found

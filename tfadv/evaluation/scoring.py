@@ -49,7 +49,7 @@ class Scores:
 
     @property
     def robust(self) -> np.ndarray:
-        return self.survives.all(1)
+        return np.asarray(self.survives.all(1))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,11 +81,8 @@ def score(
             numbers = np.arange(start, min(start + size, count))
             chunks.append(_score_chunk(subject, suite, images, numbers, seed, storage, bar))
     whole = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
-    return Scores(
-        *(whole[name] for name in ("clean", "attacked", "broken_by", "survives", "distances")),
-        whole["seconds"].sum(0),
-        dict(zip(whole["shown"].tolist(), whole["adversarial"], strict=True)),
-    )
+    gallery = dict(zip(whole.pop("shown").tolist(), whole.pop("adversarial"), strict=True))
+    return Scores(**whole | {"seconds": whole["seconds"].sum(0)}, gallery=gallery)
 
 
 def _score_chunk(

@@ -65,7 +65,7 @@ def _attack_summary(
         distances = scores.distances[:, column]
         median = float(np.median(distances[right])) if right.any() else np.inf
         found = distances[np.isfinite(distances)]
-        budgets = np.unique(np.quantile(found, np.linspace(0, 1, 21))) if len(found) else []
+        budgets: Any = np.unique(np.quantile(found, np.linspace(0, 1, 21))) if len(found) else []
         summary["median_distance"] = median if np.isfinite(median) else None
         summary["curve"] = [[float(b), float((distances > b).mean())] for b in budgets]
     return summary

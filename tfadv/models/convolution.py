@@ -59,9 +59,9 @@ def convolution(kernel: tf.Tensor, rows: Axis, columns: Axis) -> Callable[[tf.Te
         max(axis.padding) < axis.taps for axis in (rows, columns)
     ):
         return _by_window(kernel, rows, columns)
-    if rows == columns and rows.taps == rows.stride > 1 and rows.size == rows.outputs * rows.taps:
-        if rows.padding == (0, 0):
-            return _by_patch(kernel, rows.outputs)
+    tiles = rows.taps == rows.stride > 1 and rows.size % rows.taps == 0 and rows.padding == (0, 0)
+    if tiles and rows == columns:
+        return _by_patch(kernel, rows.outputs)
     if rows.pads_as_same and columns.pads_as_same:
         return lambda x: tf.nn.conv2d(x, kernel, strides, "SAME")
     padding = [(0, 0), rows.padding, columns.padding, (0, 0)]

@@ -94,12 +94,12 @@ def load_model(
 
 
 def _outside_spec(source: str, model: Any, config: Config, example: Example | None) -> PixelSpec:
-    shape = getattr(model, "input_shape", None) or (None,) * 4
+    shape: Any = getattr(model, "input_shape", None) or (None,) * 4
     if not isinstance(shape, tuple) or len(shape) not in (3, 4):
         raise UserError(f"{source} must take one batch of images, N×H×W×C, not {shape}.")
-    height, width, bands = (*shape[1:], 1)[:3]
-    height, width = height or config.image_size, width or config.image_size
-    if None in (height, width, bands):
+    height, width = (side or config.image_size or 0 for side in shape[1:3])
+    bands = shape[3] if len(shape) == 4 else 1
+    if not (height and width and bands):
         if example is None:
             raise UserError(f"{source} takes images of any size. Give --image_size.")
         raster = example.read()

@@ -124,8 +124,10 @@ def _bind_convolution(step: Step, dtype: str, normalize: Normalize | None) -> Fo
 
     def prepare(size: Any) -> Forward:
         rows, columns = (
-            Axis.same(*geometry) if layer.padding == "same" else Axis(*geometry, tuple(padding))
-            for *geometry, padding in zip(
+            Axis.same(n, taps, stride)
+            if layer.padding == "same"
+            else Axis(n, taps, stride, padding)
+            for n, taps, stride, padding in zip(
                 size, layer.kernel_size, layer.strides, step.padding, strict=True
             )
         )

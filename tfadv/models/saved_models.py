@@ -59,8 +59,9 @@ class SavedFunction:
         if not signatures:
             raise UserError(f"{path} has no serving signature.")
         self._signature = signatures.get("serving_default") or next(iter(signatures.values()))
-        inputs = self._signature.structured_input_signature[1]
-        self._input_name, self._input = next(iter(inputs.items()), ("", None))
+        inputs: Any = self._signature.structured_input_signature[1]
+        self._input_name = next(iter(inputs), "")
+        self._input = inputs.get(self._input_name)
         if len(inputs) != 1 or self._input.shape.rank not in (3, 4) or self._input.shape[0]:
             raise UserError(f"{path} must take one input: a batch of images, of any length.")
         self.input_shape = tuple(self._input.shape)
@@ -106,16 +107,18 @@ def refuse_side_effects(path: str) -> None:
             raise UserError(f"{path} is in TensorFlow 1's format. Export it with TensorFlow 2.")
         savers = _checkpoint_functions(graph)
         for owner, node in _nodes(graph):
-            definition = op_def_registry.get(node.op)
-            stateful = definition is not None and definition.is_stateful
-            if (stateful and not _HARMLESS.fullmatch(node.op)) or (
-                definition is not None and _REACHES_OUT.search(node.op)
-            ):
-                if not (owner in savers and node.op in _CHECKPOINT_OPS):
-                    raise UserError(
-                        f"{path} is refused: its graph holds the operation {node.op}, which can "
-                        "read or write files or call Python."
-                    )
+            if _has_side_effects(node.op) and not (owner in savers and node.op in _CHECKPOINT_OPS):
+                raise UserError(
+                    f"{path} is refused: its graph holds the operation {node.op}, which can "
+                    "read or write files or call Python."
+                )
+
+
+def _has_side_effects(op: str) -> bool:
+    """An unknown name is a call to one of the graph's functions, which are checked too."""
+    if (definition := op_def_registry.get(op)) is None:
+        return False
+    return bool(_REACHES_OUT.search(op) or (definition.is_stateful and not _HARMLESS.fullmatch(op)))
 
 
 def _nodes(graph: Any) -> Iterator[tuple[str, Any]]:
@@ -128,7 +131,7 @@ def _checkpoint_functions(graph: Any) -> set[str]:
     """The save and restore functions that every SavedModel has, if nothing else can call them."""
     saver = graph.saver_def
     entries = {saver.save_tensor_name.partition(":")[0], saver.restore_op_name}
-    savers, called = set(), set(graph.object_graph_def.concrete_functions)
+    savers, called = set[str](), set(graph.object_graph_def.concrete_functions)
     for owner, node in _nodes(graph):
         names = {node.op}
         for value in node.attr.values():

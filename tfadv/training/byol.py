@@ -98,7 +98,7 @@ class TargetNetwork(_Network):
 
 
 class AdversarialBYOL(Trainer):
-    """`fit` it on batches of images in [0, 1]; labels are ignored. `encoder` is trained in place."""
+    """`fit` it on images in [0, 1]; labels are ignored. `encoder` is trained in place."""
 
     def __init__(
         self,

@@ -15,7 +15,7 @@ from tfadv.training.trainer import Trainer
 def _groups(trainer: Trainer) -> dict[str, list[Any]]:
     counters = {id(variable) for variable in trainer.metrics_variables}
     # A float16 run's loss scale is left out: it settles again in a few steps, at any precision.
-    optimizer = getattr(trainer.optimizer, "inner_optimizer", trainer.optimizer)
+    optimizer: Any = getattr(trainer.optimizer, "inner_optimizer", trainer.optimizer)
     return {
         "model": [variable for variable in trainer.variables if id(variable) not in counters],
         "optimizer": optimizer.variables,

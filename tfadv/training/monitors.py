@@ -58,19 +58,19 @@ class BestClassifier(Monitor):
         images, labels, numbers = rows
         tuner = self._tuner
         model = tuner.program.frozen()
+
+        def attacked(loss: Any, steps: Any) -> tf.Tensor:
+            seeds = Seeds.of(tuner.seed, numbers)
+            return maximize(lambda x: loss(model(x), labels), images, tuner.threat, steps, seeds)
+
         candidates = [images]
         if tuner.objective.attack:
-            seeds = Seeds.of(tuner.seed, numbers)
-            # The margin loss, unlike the one that training uses, is not what the model adapted to.
-            for loss, steps in (
-                (losses.margin, VALIDATION_STEPS),
-                (losses.log_odds, tf.cast(tuner.attack_steps.value, tf.int32)),
-            ):
-                candidates.append(
-                    maximize(
-                        lambda x, f=loss: f(model(x), labels), images, tuner.threat, steps, seeds
-                    )
-                )
+            # The margin is not the loss that the model has adapted to.
+            candidates.append(attacked(losses.margin, VALIDATION_STEPS))
+        if tuner.objective.attack == "pgd":
+            candidates.append(
+                attacked(losses.log_odds, tf.cast(tuner.attack_steps.value, tf.int32))
+            )
         return tf.stack([tf.argmax(model(x), -1) for x in candidates], 1)
 
     def validate(self, step: int) -> dict[str, float]:
