@@ -107,6 +107,12 @@ def csv_text(rows: Iterable[Sequence[Any]]) -> str:
     return buffer.getvalue()
 
 
+def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
+    """With a byte-order mark if Excel would need one to read the names."""
+    text = csv_text(rows)
+    return text.encode("ascii" if text.isascii() else "utf-8-sig", "replace")
+
+
 def _as_text(cell: Any) -> Any:
     risky = isinstance(cell, str) and cell.startswith(FORMULA_STARTS)
     return f"'{cell}" if risky and not _NUMBER.fullmatch(cell) else cell

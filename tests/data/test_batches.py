@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -72,7 +74,7 @@ def test_a_large_set_is_streamed_and_a_broken_file_is_still_found_early(tmp_path
     monkeypatch.setattr(store_module, "CHECKED_FIRST", 5)
     (write_pictures(tmp_path) / "train/2/z.png").write_text("not a picture")
     store = ImageStore(open_catalog(str(tmp_path))["train"], SPEC)
-    store.check_all().join()
+    store.check_all(threading.Event()).join()
     assert not store._cache
     with pytest.raises(UserError, match="z.png"):
         store.raise_failure()

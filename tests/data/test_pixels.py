@@ -126,6 +126,11 @@ def test_decibels_with_nan_are_radar_and_resizing_keeps_gaps_out_of_data(tmp_pat
         (RGB, PixelSpec(16, 16, 3, low=(0,) * 3, high=(3000,) * 3), "uint8 .* 0 to 3000"),
         (RGB.astype("f4") / 255, PixelSpec(16, 16, 3, low=(0,) * 3, high=(3000,) * 3), "0 to 3000"),
         (RGB.astype("u2") * 10, PixelSpec(16, 16, 3, low=(0,) * 3, high=(0.4,) * 3), "0 to 0.4"),
+        (
+            RGB / 255,
+            PixelSpec(16, 16, 3, low=(-30,) * 3, high=(5,) * 3, sensor="radar"),
+            "-30 to 5",
+        ),
         (RGB, PixelSpec(16, 16, 1), "3 bands"),
     ],
 )

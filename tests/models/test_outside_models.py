@@ -93,3 +93,15 @@ def test_python_code_in_a_keras_file_is_not_run(tmp_path):
     mlp(first=[keras.layers.Lambda(lambda x: x * 2)]).save(tmp_path / "m.keras")
     with pytest.raises(UserError, match="Python code"):
         load(tmp_path / "m.keras")
+
+
+def test_augmentation_layers_are_off_and_deliberate_noise_stays_on(tmp_path):
+    x, _ = images_for(mlp(), 5)
+    mlp(first=[keras.layers.RandomFlip(), keras.layers.Dropout(0.5)]).save(tmp_path / "a.keras")
+    images = keras.Input((6, 6, 3))
+    noisy = keras.Model(images, mlp()(keras.layers.GaussianNoise(0.1)(images, training=True)))
+    noisy.save(tmp_path / "b.keras")
+    augmented, noisy = load(tmp_path / "a.keras"), load(tmp_path / "b.keras")
+    for name in ("exact", "fast"):
+        np.testing.assert_allclose(getattr(augmented, name)(x), mlp()(x), atol=1e-5)
+        assert not np.allclose(getattr(noisy, name)(x), getattr(noisy, name)(x), atol=0.01)

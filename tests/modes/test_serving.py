@@ -14,6 +14,7 @@ from tensorflow.core.framework import tensor_pb2
 
 from tests.support import csv_rows, pattern, save_picture
 from tfadv import export
+from tfadv.cli import main
 
 SESSION = """
 import json, sys
@@ -29,8 +30,6 @@ with tf.Session(graph=tf.Graph()) as session:
 
 @pytest.fixture(scope="module")
 def served(trained, tmp_path_factory):
-    from tfadv.cli import main
-
     folder = tmp_path_factory.mktemp("served")
     assert main.run(["--mode=export", f"--model={trained}", f"--output_dir={folder}"]) == 0
     return folder

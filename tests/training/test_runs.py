@@ -7,9 +7,12 @@ import time
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from tests.support import QUICK, pattern, save_picture, saved_weights, spawn, write_pictures
+import tfadv
+from tests.support import QUICK, mlp, pattern, save_picture, saved_weights, spawn, write_pictures
 from tfadv.data.examples import Example
+from tfadv.distribute import local_devices
 from tfadv.models.keras_files import load_keras
 from tfadv.runs import RunDir
 from tfadv.training import loop, monitors
@@ -186,10 +189,6 @@ def test_collapse_is_reported(cli, pictures, tmp_path):
 @pytest.fixture
 def scripted_monitor():
     """A monitor whose validation predictions (clean, strong, training attack) are given."""
-    import tfadv
-    from tests.support import mlp
-    from tfadv.distribute import local_devices
-
     labels = np.arange(40) % 2
     tuner = tfadv.FineTuner(mlp(classes=2))
     monitor = monitors.BestClassifier(tuner, (labels, labels), local_devices(), 64)
@@ -218,3 +217,20 @@ def test_hidden_gradients_lengthen_the_training_attack(scripted_monitor):
     tuner, _, validate, right = scripted_monitor
     validate(1, right(36), right(4), right(34))
     assert tuner.attack_steps.numpy() == 4
+
+
+def test_running_out_of_memory_becomes_advice(cli, pictures, tmp_path, monkeypatch):
+    def exhaust(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM when allocating tensor")
+
+    monkeypatch.setattr(loop.TrainingLoop, "_take_step", exhaust)
+    assert (
+        "--recompute" in cli("pretrain", *QUICK, dataset=pictures, run_dir=tmp_path, status=2).err
+    )
+
+
+def test_a_users_classifier_lends_the_features_beneath_its_head(cli, pictures, tmp_path):
+    mlp(classes=1, activation="sigmoid").save(tmp_path / "own.keras")
+    flags = {"dataset": pictures, "run_dir": tmp_path / "run", "encoder": tmp_path / "own.keras"}
+    cli("finetune", steps=1, objective="mixed", **flags)
+    assert [w.shape for w in saved_weights(tmp_path / "run")[-2:]] == [(24, 4), (4,)]

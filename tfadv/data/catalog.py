@@ -54,8 +54,7 @@ class Catalog:
             for split in SPLITS
             for example in self[split]
         }
-        text = files.csv_text([("path", "label", "split", "group"), *rows])
-        return text.encode("utf-8-sig", "replace")
+        return files.csv_bytes([("path", "label", "split", "group"), *rows])
 
 
 def _absolute(path: str) -> str:

@@ -13,7 +13,6 @@ from tfadv.errors import UserError
 # Where there is nodata it alone is exactly 0, so that attacks and views can leave it be.
 DATA_FLOOR = 1e-6
 _FAR_OUTSIDE = 4.0
-_TOO_FAINT = 2e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,10 +110,11 @@ class PixelSpec:
             low, high = min(self.low), max(self.high)
             span, mean = high - low, float(valid.mean())
             inside = low - _FAR_OUTSIDE * span <= mean <= high + _FAR_OUTSIDE * span
-            faint = 0 < max(abs(least), abs(most)) < _TOO_FAINT * span and span > 100
-            wrong_sign = (most < 0 <= low) or (high < 0 <= least and most > 0)
+            reflectance = raster.pixels.dtype.kind == "f" and span > 100 and 0 < most < 2
+            decibels = self.sensor == "radar" and low < 0
+            wrong_sign = most < 0 <= low or (decibels and least >= 0 and most > 0)
             wrong_kind = raster.white == 255 and not 0 <= low < high <= 255
-            if inside and not (faint or wrong_sign or wrong_kind):
+            if inside and not (reflectance or wrong_sign or wrong_kind):
                 return
             expected = f"sensor values from {low:g} to {high:g}"
         raise UserError(

@@ -65,18 +65,18 @@ class ImageStore:
     def learned_digests(self) -> set[int]:
         return set(self.digests.tolist()) - {0} - set(self._held_out)
 
-    def check_all(self) -> threading.Thread:
-        """Finds a broken file now, or for a large set in the first minutes of the run."""
-        checker = threading.Thread(target=self._check, daemon=True)
+    def check_all(self, stop: threading.Event) -> threading.Thread:
+        """Finds a broken file now, or for a large set in the background until `stop` is set."""
+        checker = threading.Thread(target=self._check, args=[stop], daemon=True)
         checker.start()
         if len(self) <= CHECKED_FIRST:
             checker.join()
             self.raise_failure()
         return checker
 
-    def _check(self) -> None:
+    def _check(self, stop: threading.Event) -> None:
         try:
-            copies = [number for number in range(len(self)) if self.is_held_out(number)]
+            copies = [i for i in range(len(self)) if not stop.is_set() and self.is_held_out(i)]
         except UserError:
             return
         if copies:

@@ -170,7 +170,7 @@ def review(suite: Suite, scores: Scores, labels: np.ndarray) -> Warnings:
             for other, rival in enumerate(trials)
             if rival.threat == trial.threat
             and rival.attack.needs_gradients
-            and not isinstance(rival.attack, FGSM)
+            and not (isinstance(rival.attack, FGSM) or rival.attack.minimum_norm)
         ]
         left = np.asarray(scores.survives[:, iterated].all(1))
         if iterated and column not in iterated and _beats(scores.survives[:, column], left):

@@ -42,8 +42,8 @@ def write_report(results: Sequence[Result], folder: str, **context: Any) -> None
     files.make_folder(folder)
     if rows := [{**row, "model": r.summary["model"]} for r in results for row in r.rows]:
         header = list(dict.fromkeys(name for row in rows for name in row))
-        text = files.csv_text([header, *([row.get(name, "") for name in header] for row in rows)])
-        files.write_bytes(os.path.join(folder, "images.csv"), text.encode("utf-8-sig", "replace"))
+        table = [header, *([row.get(name, "") for name in header] for row in rows)]
+        files.write_bytes(os.path.join(folder, "images.csv"), files.csv_bytes(table))
     files.write_bytes(os.path.join(folder, "report.html"), page.encode(errors="replace"))
     files.write_json(os.path.join(folder, "report.json"), report)
 

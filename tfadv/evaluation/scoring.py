@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from tfadv.seeds import Seeds
 
 GALLERY_SIZE = 8
 STANDING = -1
+_EXAMPLES_FILE = re.compile(r"\d{7}\.npz")
 _CHUNK_IMAGES = 512
 _CHUNK_VALUES = 2**24
 
@@ -64,6 +66,13 @@ class Storage:
         path = self.progress and os.path.join(self.progress, name)
         return files.read_arrays(path) if path and files.gfile.exists(path) else None
 
+    def drop_stale_examples(self) -> None:
+        """Those of an earlier evaluation would otherwise mix with this one's."""
+        resumed = self.progress and files.gfile.exists(self.progress)
+        if self.writes and self.examples and files.gfile.isdir(self.examples) and not resumed:
+            for name in filter(_EXAMPLES_FILE.fullmatch, files.gfile.listdir(self.examples)):
+                files.gfile.remove(os.path.join(self.examples, name))
+
     def save(self, folder: str | None, name: str, arrays: Arrays) -> None:
         if folder and self.writes:
             files.make_folder(folder)
@@ -76,6 +85,7 @@ def score(
     count = len(images.labels)
     size = int(np.clip(_CHUNK_VALUES // np.prod(subject.model.card.spec.shape), 1, _CHUNK_IMAGES))
     chunks = []
+    storage.drop_stale_examples()
     with progress_bar("Attacking", count * len(suite.trials), disable=not storage.writes) as bar:
         for start in range(0, count, size):
             numbers = np.arange(start, min(start + size, count))

@@ -9,6 +9,7 @@ from tfadv.errors import UserError, require_choice
 from tfadv.models import timm
 from tfadv.models.resnet import ARCHITECTURES
 
+_CLASSIFYING = (keras.activations.softmax, keras.activations.sigmoid)
 BandStatistics = tuple[Sequence[float], Sequence[float]]
 
 
@@ -41,7 +42,10 @@ def build_encoder(
 def adapt_encoder(
     model: keras.Model, input_shape: Sequence[int], input_maximum: float = 1.0
 ) -> keras.Model:
-    """Makes any Keras image model an encoder, pooling its output if that is a map."""
+    """Makes any Keras image model an encoder, without a softmax or sigmoid head."""
+    last = model.layers[-1]
+    if type(last) is layers.Dense and last.activation in _CLASSIFYING:
+        model = keras.Model(model.inputs[0], last.input)
     images = keras.Input(tuple(input_shape), name="images")
     try:
         output = model(images if input_maximum == 1 else layers.Rescaling(input_maximum)(images))

@@ -1,6 +1,7 @@
 """Reads a Keras model as a flat list of steps. The only code that uses Keras's node records."""
 
 import dataclasses
+import inspect
 import itertools
 from collections import Counter
 from collections.abc import Iterator
@@ -35,6 +36,21 @@ class Step:
     def reads(self) -> list[Slot]:
         leaves = keras.tree.flatten((self.args, self.kwargs))
         return [leaf for leaf in leaves if isinstance(leaf, Slot)]
+
+    @property
+    def has_modes(self) -> bool:
+        return getattr(self.layer, "_call_has_training_arg", False)
+
+    @property
+    def always_training(self) -> bool:
+        """True for noise that its author called with `training=True`, to keep it on in service.
+
+        Augmentation layers record the same, but only because that is their default.
+        """
+        if self.kwargs.get("training") is not True or is_plain_norm(self):
+            return False
+        declared = inspect.signature(self.layer.call).parameters.get("training")
+        return declared is not None and declared.default is not True
 
 
 @dataclasses.dataclass(frozen=True)

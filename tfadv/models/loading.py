@@ -1,6 +1,7 @@
 """Opens what `--model` names, ours or a user's own, as logits of images in [0, 1]."""
 
 import dataclasses
+import functools
 import math
 import os
 from collections.abc import Callable
@@ -121,7 +122,8 @@ def wrap_outside(
     fold_once: bool = True,
 ) -> LoadedModel:
     """Works out what the model's outputs are by trying it on a few images."""
-    call = _with_input(model, model, input_maximum)
+    mode = {"training": False} if isinstance(model, keras.Model) else {}
+    call = _with_input(model, functools.partial(model, **mode), input_maximum)
     rng = np.random.default_rng(0)
     probes = (rng.random((8, *spec.shape)) * rng.random((8, 1, 1, spec.bands))).astype(np.float32)
     try:
@@ -181,7 +183,9 @@ def _wrap(
     program = Program(model)
     # With several replicas, each folds its own copy of the weights as part of its step.
     fast = program.frozen() if fold_once else lambda images: program.frozen()(images)
-    return LoadedModel(name, card, finish(model), finish(fast), output)
+    # Keras's own inference mode would also silence noise that is meant to stay on.
+    exact = fast if program.keeps_noise_on else functools.partial(model, training=False)
+    return LoadedModel(name, card, finish(exact), finish(fast), output)
 
 
 def _log_probabilities(output: tf.Tensor) -> tf.Tensor:

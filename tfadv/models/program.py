@@ -37,6 +37,10 @@ class Program:
         self._segments = segments(self._graph, math.isqrt(len(steps))) if recompute else [steps]
         self._recompute = recompute
 
+    @property
+    def keeps_noise_on(self) -> bool:
+        return any(step.always_training for step in self._graph.steps)
+
     def frozen(self, dtype: str = "float32") -> Forward:
         """The model as it is now, with moving statistics folded in. It changes no variable.
 
@@ -108,8 +112,9 @@ def _bind(step: Step, dtype: str, normalize: Normalize | None) -> Callable[..., 
         return lambda xs, **_: functools.reduce(tf.add, [tf.cast(x, dtype) for x in xs])
     if type(layer) in (layers.ZeroPadding2D, layers.MaxPooling2D):
         return lambda x, **_: layer.call(x)
-    if normalize and getattr(layer, "_call_has_training_arg", False):
-        return lambda *args, **kwargs: layer(*args, **kwargs | {"training": True})
+    if step.has_modes:
+        mode = {"training": bool(normalize) or step.always_training}
+        return lambda *args, **kwargs: layer(*args, **kwargs | mode)
     return layer
 
 

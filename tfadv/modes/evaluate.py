@@ -1,5 +1,6 @@
 """`--mode=evaluate`: attacks one classifier or several, and writes a report."""
 
+import contextlib
 import dataclasses
 import hashlib
 import logging
@@ -40,7 +41,7 @@ def run(config: Config, devices: Devices, started: float) -> None:
 
 def evaluate(config: Config, devices: Devices) -> list[Result]:
     sources = [config.model] if files.gfile.exists(config.model) else comma_list(config.model)
-    catalog = open_catalog(config.dataset, config.split_counts or _split_counts(sources[0]))
+    catalog = _open_as_trained(config, RunDir(sources[0]))
     if not (labelled := catalog.labelled(config.split) or catalog.unsplit):
         raise _empty_split(config, catalog)
     names = catalog.class_names()
@@ -64,10 +65,13 @@ def evaluate(config: Config, devices: Devices) -> list[Result]:
     return results
 
 
-def _split_counts(source: str) -> str:
+def _open_as_trained(config: Config, run: RunDir) -> Catalog:
     """A run that was split by a protocol is scored on that protocol's test images."""
-    stored = RunDir(source).read_config() if RunDir(source).finished_model() else None
-    return stored["settings"]["split_counts"] if stored else ""
+    stored = run.read_config() if run.finished_model() and not config.split_counts else None
+    if stored and stored["settings"]["split_counts"]:
+        with contextlib.suppress(UserError):  # other data, which the protocol does not fit
+            return open_catalog(config.dataset, stored["settings"]["split_counts"])
+    return open_catalog(config.dataset, config.split_counts)
 
 
 def _empty_split(config: Config, catalog: Catalog) -> UserError:

@@ -53,10 +53,11 @@ class FineTuner(Trainer):
 
         adversarial = self.run_attack(self.perturb, images, targets, seeds.fold(1))
 
+        weights = self.classifier.trainable_weights
         with tf.GradientTape() as tape:
             losses, logits = self.objective.loss(self._train_logits, images, adversarial, targets)
-            loss = self.scaled(losses)
-        self.descend(tape, loss, self.classifier.trainable_weights)
+            loss = self.scaled(losses + sum(w.regularizer(w) for w in weights if w.regularizer))
+        self.descend(tape, loss, weights)
 
         right = tf.cast(tf.argmax(logits, -1) == tf.argmax(targets, -1), tf.float32)
         return {"loss": batch_mean(losses), "accuracy": batch_mean(right)}

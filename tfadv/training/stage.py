@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import logging
 import math
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -43,6 +44,8 @@ class Stage:
     ) -> None:
         self.config, self.devices, self.run, self.catalog = config, devices, run, catalog
         self._started = started
+        self._checkers: list[threading.Thread] = []
+        self._closing = threading.Event()
         self._fallback_encoder = (run.read_config() or {}).get(
             "automatic_encoder", automatic_encoder(config, devices.kind)
         )
@@ -58,8 +61,13 @@ class Stage:
 
     def store(self, examples: Sequence[Example]) -> ImageStore:
         store = ImageStore(examples, self.spec, self._test_digests)
-        store.check_all()
+        self._checkers.append(store.check_all(self._closing))
         return store
+
+    def close(self) -> None:
+        self._closing.set()
+        for checker in self._checkers:
+            checker.join()
 
     def monitored(self, examples: Sequence[Example]) -> Labelled:
         """A sample small enough to keep in memory and to score often. Unlabelled is -1."""
@@ -161,7 +169,8 @@ def open_stage(config: Config, devices: Devices, started: float) -> Iterator[Sta
             yield None
             return
         try:
-            yield Stage(config, devices, started, run, catalog)
+            with contextlib.closing(Stage(config, devices, started, run, catalog)) as stage:
+                yield stage
         except tf.errors.ResourceExhaustedError as error:
             raise UserError(
                 "The device ran out of memory. Add --recompute, which gives the same model, "
