@@ -5,6 +5,7 @@ python -m benchmarks.inference --dataset=EUROSAT_1K
 
 import argparse
 import itertools
+import os
 import pathlib
 import subprocess
 import sys
@@ -51,8 +52,9 @@ def save_models(folder, encoder):
     return path
 
 
-def serving_seconds(path, batch):
+def serving_seconds(path, batch, onednn):
     """Through a Session, as TensorFlow Serving runs it."""
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = onednn
     import tensorflow.compat.v1 as tf
 
     with tf.Session(graph=tf.Graph()) as session:
@@ -60,7 +62,7 @@ def serving_seconds(path, batch):
         (images,) = signature.inputs.values()
         feed = {images.name: np.random.default_rng(0).random((batch, 64, 64, 3), np.float32)}
         outputs = [output.name for output in signature.outputs.values()]
-        return median_seconds(lambda: session.run(outputs, feed), 2)
+        return median_seconds(lambda: session.run(outputs, feed), 1)
 
 
 def main():
@@ -93,9 +95,9 @@ def main():
                     show({"encoder": encoder, "work": work, "tool": tool, "seconds": seconds})
                 )
             for batch, tool in itertools.product((1, 64), commands):
-                seconds, memory = isolated(
-                    serving_seconds, str(folder / encoder / tool / "1"), batch
-                )
+                # Each gets its better setting: at batch 1 the plain export is slow with oneDNN.
+                served = str(folder / encoder / tool / "1")
+                seconds, memory = min(isolated(serving_seconds, served, batch, on) for on in "01")
                 row = {"encoder": encoder, "work": f"serve batch {batch}", "tool": tool}
                 rows.append(show(row | {"seconds": seconds, "peak_mb": memory}))
     record("inference", rows)
