@@ -121,10 +121,20 @@ def foolbox_attacks(model, x):
     }
 
     def runner(name):
-        budget = None if name in MINIMUM_NORM else EPSILON
-        return lambda x, y: chosen[name](
-            wrapped, tf.constant(x), tf.constant(y, tf.int64), epsilons=budget
-        )[1].numpy()
+        def run(images, labels, **options):
+            arguments = wrapped, tf.constant(images), tf.constant(labels, tf.int64)
+            budget = None if name in MINIMUM_NORM else EPSILON
+            try:
+                return chosen[name](*arguments, epsilons=budget, **options)[1].numpy()
+            except ValueError:
+                if options or name != "hopskipjump":
+                    raise
+                # Noise is in the image's own class, so Foolbox must be handed a start.
+                classes = np.argmax(wrapped(tf.constant(x)), 1)
+                starts = x[[np.argmax(classes != label) for label in labels]]
+                return run(images, labels, starting_points=tf.constant(starts))
+
+        return run
 
     return {name: runner(name) for name in chosen}
 
