@@ -19,6 +19,7 @@ from tfadv.threat import IMAGE_AXES, ThreatModel, per_image
 
 _BETA_1, _BETA_2 = 0.9, 0.999
 _STALLED = 0.9999
+_SHORTEST_REVIEW = 20  # over fewer steps, Adam's oscillation looks like a stall
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _step(
     rate = per_image(attack.rate * tf.sqrt(1 - _BETA_2**age) / (1 - _BETA_1**age))
     shift = state["shift"] - rate * mean / (tf.sqrt(square) + 1e-10)
 
-    review = age % math.ceil(attack.steps / 10) == 0
+    review = age % max(math.ceil(attack.steps / 10), _SHORTEST_REVIEW) == 0
     ends = (age >= attack.steps) | (review & ~(loss < _STALLED * state["reviewed_loss"]))
     high = tf.where(ends & succeeded, constant, state["high"])
     low = tf.where(ends & ~succeeded, constant, state["low"])

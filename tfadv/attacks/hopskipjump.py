@@ -65,7 +65,7 @@ class HopSkipJump(base.Attack):
 def _any_adversarial(
     victim: Victim, x: np.ndarray, y: np.ndarray, threat: ThreatModel, rng: np.random.Generator
 ) -> np.ndarray:
-    """Tries noise, the batch's other images and flat colours. Gives `x` back if none is wrong."""
+    """The nearest wrong one among noise, other images and flat colours; failing that, `x`."""
 
     def candidate(number: int) -> list[np.ndarray]:
         if number % 3 == 1:
@@ -73,23 +73,22 @@ def _any_adversarial(
         shape = x.shape[1:] if number % 3 == 0 else x.shape[-1:]
         return [np.broadcast_to(rng.random(shape, np.float32), x.shape[1:])]
 
-    state = {"x": x, "y": y, "best": x}
+    state = {"x": x, "y": y, "best": x, "distance": base.filled(x, np.inf)}
     return victim.search(victim.compile(_try, threat), state, _START_TRIES, candidate)
 
 
-def _keep_if_fallen(victim: Victim, threat: ThreatModel, state: Rows, image: tf.Tensor) -> Rows:
-    image = threat.clip(image, state["x"])
-    fallen = victim.fallen(victim.logits(image), state["y"])
-    return {"best": base.choose(fallen, image, state["best"]), "done": fallen}
-
-
 def _try(victim: Victim, threat: ThreatModel, state: Rows, _: tf.Tensor, image: tf.Tensor) -> Rows:
-    return _keep_if_fallen(victim, threat, state, tf.zeros_like(state["x"]) + image)
+    images = threat.clip(tf.zeros_like(state["x"]) + image, state["x"])
+    fallen = victim.fallen(victim.logits(images), state["y"])
+    new = base.keep_nearest(state, images, fallen, threat)
+    return new | {"done": new["distance"] == 0}
 
 
 def _jump(victim: Victim, threat: ThreatModel, state: Rows, number: tf.Tensor) -> Rows:
     jump = state["jump"] * 0.5 ** tf.cast(number, tf.float32)
-    return _keep_if_fallen(victim, threat, state, state["best"] + jump)
+    images = threat.clip(state["best"] + jump, state["x"])
+    fallen = victim.fallen(victim.logits(images), state["y"])
+    return {"best": base.choose(fallen, images, state["best"]), "done": fallen}
 
 
 def _estimate_normal(
