@@ -13,8 +13,8 @@ def test_a_keras_cv_backbone_trains_as_the_encoder(cli, pictures, tmp_path):
     import keras_cv
 
     backbone = keras_cv.models.ResNetV2Backbone(
-        stackwise_filters=[8, 16],
-        stackwise_blocks=[1, 1],
+        stackwise_filters=[64, 16],
+        stackwise_blocks=[2, 2],
         stackwise_strides=[1, 2],
         include_rescaling=True,
         block_type="basic_block",

@@ -19,6 +19,10 @@ _SCOUTING_STEPS = 4
 _LEAST_HOPE = 0.02
 _HOPE_MARGIN = 1.5
 _SAMPLED = 16
+_TO_SURFACE = 100
+_EXPLORATIONS = 24
+_EXPLORING_STEPS = 6
+_EXPLORED_FROM = 0.65
 
 
 def _closeness(reached: np.ndarray, clean: np.ndarray) -> np.ndarray:
@@ -42,9 +46,11 @@ class TargetedCascade(base.Attack):
         self, victim: Victim, x: np.ndarray, y: np.ndarray, threat: ThreatModel, seeds: Seeds
     ) -> np.ndarray:
         race = _Race(victim, x, y, threat, seeds, base.rival_classes(victim, x, y, self.targets))
-        race.run(np.ones(race.closeness.shape, bool), _SCOUTING_STEPS, from_image=True)
+        race.run(np.ones(race.closeness.shape, bool), _SCOUTING_STEPS, 1.0, from_image=True)
         for steps in (max(self.steps // 5, 1), *[self.steps] * self.restarts):
             race.promote(steps)
+        for _ in range(_EXPLORATIONS):
+            race.explore()
         return race.best
 
 
@@ -83,7 +89,13 @@ class _Race:
             gained = (np.minimum(self.closeness, 1) - before)[tried].max()
             pairs = before + _HOPE_MARGIN * gained + _LEAST_HOPE >= 1
 
-    def run(self, pairs: np.ndarray, steps: int, from_image: bool = False) -> None:
+    def explore(self) -> None:
+        """Long first steps forget the start. Short ones keep it, and find other optima."""
+        self.run(self.closeness >= _EXPLORED_FROM, _EXPLORING_STEPS, size=0.5)
+
+    def run(
+        self, pairs: np.ndarray, steps: int, size: float = 2.0, from_image: bool = False
+    ) -> None:
         """Attacks each image's chosen classes, the most promising first, until it falls."""
         pairs, victim = pairs.copy(), self.victim
         while len(rows := np.flatnonzero(pairs.any(1) & self.standing)):
@@ -93,7 +105,8 @@ class _Race:
             self.runs += 1
             seeds = base.seeds_at(self.seeds, rows, self.runs)
             start = x if from_image else base.random_start(victim, x, self.threat, seeds)
-            size = 1.0 if from_image else 2.0
+            if size < 1:  # from the ball's surface, where starts differ the most
+                start = self.threat.project(x + _TO_SURFACE * (start - x), x).numpy()
             found = apgd.climb(
                 victim, losses.targeted_margin, x, y, targets, start, self.threat, steps, size
             )
