@@ -23,16 +23,16 @@ def main() -> None:
 def run(arguments: Sequence[str]) -> int:
     """Returns the exit status."""
     started = time.monotonic()
-    if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-        print(help_text())
-        return 0
-    if "--version" in arguments:
-        print(f"tfadv {tfadv.__version__}")
-        return 0
     log = logging.getLogger("tfadv")
     log.handlers, log.propagate = [BesideProgress()], False
     log.setLevel(logging.INFO)
     try:
+        if {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+            print(help_text())
+            return 0
+        if "--version" in arguments:
+            print(f"tfadv {tfadv.__version__}")
+            return 0
         settings = parse_settings(arguments)
         config = Config(**settings, given=frozenset(settings))
         _require_local_paths(config)
