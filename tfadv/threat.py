@@ -1,6 +1,7 @@
 """What an attacker may do to an image. The only code that knows the geometry of each norm."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -53,7 +54,6 @@ class ThreatModel:
 
     def direction(self, gradient: tf.Tensor) -> tf.Tensor:
         """The step of length one that raises a linear loss the most."""
-        gradient = tf.where(tf.math.is_finite(gradient), gradient, 0.0)
         return tf.sign(gradient) if self.norm == "linf" else unit_l2(gradient)
 
     def shortest_step(
@@ -84,12 +84,24 @@ class ThreatModel:
 
     def project(self, candidate: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         """A valid image within the budget of `x`."""
+        return self.projection(x)(candidate)
+
+    def projection(self, x: tf.Tensor) -> Callable[[tf.Tensor], tf.Tensor]:
+        """`project` for many candidates around the same images."""
         if self.norm == "linf":
-            return self.clip(tf.minimum(tf.maximum(candidate, x - self.radius), x + self.radius), x)
-        # Clipping first spends none of the budget on values that the range would take back.
-        delta = self.clip(candidate, x) - x
-        length = tf.maximum(per_image(self.distance(delta)), 1e-12)
-        return self.clip(x + delta * tf.minimum(self.radius / length, 1.0), x)
+            low, high = (
+                tf.maximum(x - self.radius, 0.0),
+                tf.minimum(x + self.radius, self.ceiling(x)),
+            )
+            return lambda candidate: tf.minimum(tf.maximum(candidate, low), high)
+
+        def into_ball(candidate: tf.Tensor) -> tf.Tensor:
+            # Clipping first spends none of the budget on values that the range would take back.
+            delta = self.clip(candidate, x) - x
+            length = tf.maximum(per_image(self.distance(delta)), 1e-12)
+            return self.clip(x + delta * tf.minimum(self.radius / length, 1.0), x)
+
+        return into_ball
 
     def sample(self, x: tf.Tensor, seeds: Seeds) -> tf.Tensor:
         """A random start: uniform in the ball, then cut to the pixel range."""

@@ -12,6 +12,7 @@ from tfadv import build_encoder
 from tfadv.attacks.ascent import input_gradient
 from tfadv.models.convolution import Axis, convolution
 from tfadv.models.program import Program
+from tfadv.models.winograd import winograd
 
 
 @st.composite
@@ -35,6 +36,39 @@ def test_every_form_of_convolution_matches_the_definition(rows, columns):
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 
+@settings(max_examples=25)
+@given(st.integers(1, 16), st.integers(1, 16))
+def test_winograd_matches_the_definition_with_both_gradients(height, width):
+    rng = np.random.default_rng(0)
+    x, kernel, weights = (
+        tf.constant(rng.normal(size=shape), tf.float32)
+        for shape in [(2, height, width, 5), (3, 3, 5, 4), (2, height, width, 4)]
+    )
+
+    def results(convolve):
+        with tf.GradientTape() as tape:
+            tape.watch([x, kernel])
+            y = convolve()
+        return [y, *tape.gradient(y, [x, kernel], weights)]
+
+    actual = results(lambda: winograd(kernel, height, width)(x))
+    for a, b in zip(actual, results(lambda: tf.nn.conv2d(x, kernel, 1, "SAME")), strict=True):
+        assert_close(a, b, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset"), [(1 / 3, -2), ([1, 2, 3], 0.5), ([1, 0, 3], [1, 2, 3])]
+)
+@pytest.mark.parametrize("padded_first", [False, True])
+def test_rescaling_before_a_convolution_keeps_the_padding_as_it_was(scale, offset, padded_first):
+    before = [layers.Rescaling(scale, offset), layers.ZeroPadding2D(1)][
+        :: -1 if padded_first else 1
+    ]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *before, layers.Conv2D(4, 3, 2)])
+    x = tf.random.stateless_uniform((2, 8, 8, 3), (0, 0))
+    assert_close(Program(model).frozen()(x), model(x))
+
+
 def users_model():
     inner = keras.Sequential(
         [
@@ -54,6 +88,7 @@ def users_model():
 MODELS = {
     "resnet18": lambda: build_encoder("resnet18", (40, 33, 3)),
     "tiny": lambda: build_encoder("tiny", (32, 32, 5)),
+    "resnet18_even": lambda: build_encoder("resnet18", (32, 32, 3)),
     "own": users_model,
 }
 

@@ -126,11 +126,12 @@ def _step(
         lambda: (state["current"], gradient),
     )
 
-    stepped = ascend(current, gradient, state["x"], threat, per_image(size))
+    project = threat.projection(state["x"])
+    stepped = project(ascend(current, gradient, threat, per_image(size)))
     momentum = tf.where(number > 0, _MOMENTUM, 0.0)
     moved = stepped + momentum * (2 * current - stepped - state["previous"])
     return new | {
-        "current": threat.project(moved, state["x"]),
+        "current": project(moved),
         "previous": current,
         "best_gradient": best_gradient,
         "size": size,

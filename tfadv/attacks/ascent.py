@@ -16,14 +16,21 @@ def input_gradient(loss_fn: LossFn, x: tf.Tensor) -> tuple[Any, tf.Tensor]:
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x)
         values = loss_fn(x)
-    return values, tape.gradient(tf.nest.flatten(values)[0], x, unconnected_gradients="zero")
+    return values, finite(
+        tape.gradient(tf.nest.flatten(values)[0], x, unconnected_gradients="zero")
+    )
+
+
+def finite(gradient: tf.Tensor) -> tf.Tensor:
+    """Zero in place of NaN and infinity, so that an attack goes on with the values that work."""
+    return tf.compat.v1.where(tf.math.is_finite(gradient), gradient, tf.zeros_like(gradient))
 
 
 def ascend(
-    current: tf.Tensor, gradient: tf.Tensor, x: tf.Tensor, threat: ThreatModel, step_size: Any
+    current: tf.Tensor, gradient: tf.Tensor, threat: ThreatModel, step_size: Any
 ) -> tf.Tensor:
-    """One projected step. `step_size` is a share of the budget."""
-    return threat.project(current + step_size * threat.radius * threat.direction(gradient), x)
+    """One step, not yet projected. `step_size` is a share of the budget."""
+    return current + step_size * threat.radius * threat.direction(gradient)
 
 
 def maximize(
@@ -36,11 +43,17 @@ def maximize(
     x = tf.convert_to_tensor(x, tf.float32)
     # Together the steps can cross the whole ball, with some to spare.
     step_size = tf.minimum(1.0, 2.5 / tf.cast(steps, tf.float32))
+    project = threat.projection(x)
 
     def step(number: tf.Tensor, current: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         _, gradient = input_gradient(loss_fn, current)
-        return number + 1, tf.ensure_shape(ascend(current, gradient, x, threat, step_size), x.shape)
+        return number + 1, tf.ensure_shape(
+            project(ascend(current, gradient, threat, step_size)), x.shape
+        )
 
+    if not tf.executing_eagerly():
+        # Inlined in a loop, max pooling's gradient misses oneDNN and takes six times as long.
+        step = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})
     start = x if seeds is None else tf.ensure_shape(threat.sample(x, seeds), x.shape)
     _, found = tf.while_loop(lambda number, _: number < steps, step, (0, start))
     return tf.stop_gradient(found)

@@ -63,6 +63,21 @@ def rival_classes(victim: Victim, x: np.ndarray, y: np.ndarray, most: int) -> np
     return np.argsort(-scores, 1, kind="stable")[:, : min(most, scores.shape[1] - 1)].astype("i4")
 
 
+class Closest:
+    """For each image, the try that has come nearest to fooling the model, or has fooled it."""
+
+    def __init__(self, victim: Victim, x: np.ndarray, margins: np.ndarray) -> None:
+        self.images, self.margins, self._tolerance = x.copy(), margins.copy(), victim.tolerance
+
+    @property
+    def standing(self) -> np.ndarray:
+        return ~(self.margins > self._tolerance)
+
+    def offer(self, rows: np.ndarray, found: np.ndarray, margins: np.ndarray) -> None:
+        better = margins > self.margins[rows]
+        self.images[rows[better]], self.margins[rows[better]] = found[better], margins[better]
+
+
 def until_fallen(
     victim: Victim,
     x: np.ndarray,
@@ -71,15 +86,13 @@ def until_fallen(
     attempt: Callable[[np.ndarray, Any], np.ndarray],
 ) -> np.ndarray:
     """Calls `attempt(rows, each)` on the rows that still stand, and keeps the best by margin."""
-    best, margins = x.copy(), filled(x, -np.inf)
+    best = Closest(victim, x, filled(x, -np.inf))
     for each in attempts:
-        if not len(rows := np.flatnonzero(~(margins > victim.tolerance))):
+        if not len(rows := np.flatnonzero(best.standing)):
             break
         found = attempt(rows, each)
-        reached = victim.margins(found, y[rows])
-        better = reached > margins[rows]
-        best[rows[better]], margins[rows[better]] = found[better], reached[better]
-    return best
+        best.offer(rows, found, victim.margins(found, y[rows]))
+    return best.images
 
 
 def keep_highest(state: Rows, candidate: tf.Tensor, loss: tf.Tensor, fallen: tf.Tensor) -> Rows:

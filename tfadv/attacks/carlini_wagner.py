@@ -64,7 +64,6 @@ def _step(
         return loss, image, victim.fallen(logits, y)
 
     (loss, image, fallen), gradient = input_gradient(loss_fn, state["shift"])
-    gradient = tf.where(tf.math.is_finite(gradient), gradient, 0.0)
     age, succeeded = state["age"] + 1, state["succeeded"] | fallen
     mean = _BETA_1 * state["mean"] + (1 - _BETA_1) * gradient
     square = _BETA_2 * state["square"] + (1 - _BETA_2) * tf.square(gradient)

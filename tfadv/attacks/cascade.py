@@ -5,6 +5,7 @@ At 1 the image falls. Only those that could plausibly get there earn a longer at
 """
 
 import dataclasses
+from typing import Literal
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tfadv.attacks.victim import Victim
 from tfadv.seeds import Seeds
 from tfadv.threat import ThreatModel
 
+_Start = Literal["image", "inside", "surface"]
 _SCOUTING_STEPS = 4
 _LEAST_HOPE = 0.02
 _HOPE_MARGIN = 1.5
@@ -46,12 +48,12 @@ class TargetedCascade(base.Attack):
         self, victim: Victim, x: np.ndarray, y: np.ndarray, threat: ThreatModel, seeds: Seeds
     ) -> np.ndarray:
         race = _Race(victim, x, y, threat, seeds, base.rival_classes(victim, x, y, self.targets))
-        race.run(np.ones(race.closeness.shape, bool), _SCOUTING_STEPS, 1.0, from_image=True)
+        race.run(np.ones(race.closeness.shape, bool), _SCOUTING_STEPS, 1.0, start="image")
         for steps in (max(self.steps // 5, 1), *[self.steps] * self.restarts):
             race.promote(steps)
         for _ in range(_EXPLORATIONS):
             race.explore()
-        return race.best
+        return race.best.images
 
 
 class _Race:
@@ -69,20 +71,16 @@ class _Race:
         self.rivals = rivals
         self.clean_gaps = np.take_along_axis(scores, rivals, 1) - scores[np.arange(len(y)), y, None]
         self.closeness = np.zeros(rivals.shape)
-        self.best, self.margins = x.copy(), self.clean_gaps[:, 0].copy()
+        self.best = base.Closest(victim, x, self.clean_gaps[:, 0])
         self.runs = 0
 
-    @property
-    def standing(self) -> np.ndarray:
-        return ~(self.margins > self.victim.tolerance)
-
     def promote(self, steps: int) -> None:
-        before = np.where(self.standing[:, None], self.closeness, -np.inf)
+        before = np.where(self.best.standing[:, None], self.closeness, -np.inf)
         # The nearest few always run, to learn what this many steps can gain.
         nearest = np.sort(before.max(1))[-_SAMPLED:][0]
         pairs = (before >= nearest) & (before == before.max(1, keepdims=True))
         tried = np.zeros_like(pairs)
-        while (pairs := pairs & ~tried & self.standing[:, None]).any():
+        while (pairs := pairs & ~tried & self.best.standing[:, None]).any():
             self.run(pairs, steps)
             tried |= pairs
             # A run stops when its image falls, so how far it could have gone is unknown.
@@ -91,32 +89,30 @@ class _Race:
 
     def explore(self) -> None:
         """Long first steps forget the start. Short ones keep it, and find other optima."""
-        self.run(self.closeness >= _EXPLORED_FROM, _EXPLORING_STEPS, size=0.5)
+        self.run(self.closeness >= _EXPLORED_FROM, _EXPLORING_STEPS, 0.5, start="surface")
 
     def run(
-        self, pairs: np.ndarray, steps: int, size: float = 2.0, from_image: bool = False
+        self, pairs: np.ndarray, steps: int, size: float = 2.0, start: _Start = "inside"
     ) -> None:
         """Attacks each image's chosen classes, the most promising first, until it falls."""
         pairs, victim = pairs.copy(), self.victim
-        while len(rows := np.flatnonzero(pairs.any(1) & self.standing)):
+        while len(rows := np.flatnonzero(pairs.any(1) & self.best.standing)):
             columns = np.where(pairs, self.closeness, -np.inf)[rows].argmax(1)
             pairs[rows, columns] = False
             x, y, targets = self.x[rows], self.y[rows], self.rivals[rows, columns]
             self.runs += 1
             seeds = base.seeds_at(self.seeds, rows, self.runs)
-            start = x if from_image else base.random_start(victim, x, self.threat, seeds)
-            if size < 1:  # from the ball's surface, where starts differ the most
-                start = self.threat.project(x + _TO_SURFACE * (start - x), x).numpy()
+            first = x if start == "image" else base.random_start(victim, x, self.threat, seeds)
+            if start == "surface":  # where starts differ the most
+                first = self.threat.project(x + _TO_SURFACE * (first - x), x).numpy()
             found = apgd.climb(
-                victim, losses.targeted_margin, x, y, targets, start, self.threat, steps, size
+                victim, losses.targeted_margin, x, y, targets, first, self.threat, steps, size
             )
             scores = victim.scores(found)
             gaps = losses.targeted_margin(scores, y, targets).numpy()
             reached = _closeness(gaps, self.clean_gaps[rows, columns])
             self.closeness[rows, columns] = np.maximum(self.closeness[rows, columns], reached)
-            margins = losses.margin(scores, y).numpy()
-            better = margins > self.margins[rows]
-            self.best[rows[better]], self.margins[rows[better]] = found[better], margins[better]
+            self.best.offer(rows, found, losses.margin(scores, y).numpy())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,16 +130,13 @@ class SquareCascade(base.Attack):
         self, victim: Victim, x: np.ndarray, y: np.ndarray, threat: ThreatModel, seeds: Seeds
     ) -> np.ndarray:
         clean = victim.margins(x, y)
-        best, margins = x.copy(), clean.copy()
+        best = base.Closest(victim, x, clean)
         for divisor, least_closeness in ((50, -np.inf), (5, 0.55), (1, 0.92)):
-            standing = ~(margins > victim.tolerance)
-            near = _closeness(margins, clean) >= least_closeness
-            rows = np.flatnonzero(standing & (near | (not standing.all())))
+            near = _closeness(best.margins, clean) >= least_closeness
+            rows = np.flatnonzero(best.standing & (near | (not best.standing.all())))
             if len(rows):
                 square = Square(max(self.queries // divisor, 1), fit_schedule=divisor > 1)
                 own_seeds = base.seeds_at(seeds, rows, divisor)
                 found = square.perturb(victim, x[rows], y[rows], threat, own_seeds)
-                reached = victim.margins(found, y[rows])
-                better = reached > margins[rows]
-                best[rows[better]], margins[rows[better]] = found[better], reached[better]
-        return best
+                best.offer(rows, found, victim.margins(found, y[rows]))
+        return best.images

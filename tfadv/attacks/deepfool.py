@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfadv import losses
 from tfadv.attacks import base
+from tfadv.attacks.ascent import finite
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
 from tfadv.threat import IMAGE_AXES, ThreatModel
@@ -38,7 +39,7 @@ def _step(victim: Victim, threat: ThreatModel, overshoot: float, state: Rows, _:
         """Each rival costs one backward pass; the forward pass is shared."""
         pair = tf.one_hot(rival, logits.shape[-1]) - tf.one_hot(y, logits.shape[-1])
         gradient = tape.gradient(logits, current, pair, unconnected_gradients="zero")
-        gradient = tf.ensure_shape(tf.where(tf.math.is_finite(gradient), gradient, 0.0), x.shape)
+        gradient = tf.ensure_shape(finite(gradient), x.shape)
         # Aiming a little past the tie lets a tiny overshoot cross it.
         gain = 10 * victim.tolerance - losses.targeted_margin(logits, y, rival)
         distance = gain / tf.reduce_sum(gradient * threat.direction(gradient), IMAGE_AXES)

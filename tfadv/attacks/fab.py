@@ -48,7 +48,6 @@ def _step(victim: Victim, threat: ThreatModel, state: Rows, _: tf.Tensor) -> Row
     gap, gradient = input_gradient(
         lambda image: losses.targeted_margin(victim.logits(image), y, state["target"]), current
     )
-    gradient = tf.where(tf.math.is_finite(gradient), gradient, 0.0)
     gap_at_x = gap + tf.reduce_sum(gradient * (x - current), IMAGE_AXES)
     from_current = threat.shortest_step(current, gradient, -gap, x)
     from_x = threat.shortest_step(x, gradient, -gap_at_x, x)

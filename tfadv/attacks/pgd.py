@@ -72,5 +72,5 @@ def _step(victim: Victim, threat: ThreatModel, state: Rows, _: tf.Tensor, size: 
         return losses.log_odds(logits, state["y"]), victim.fallen(logits, state["y"])
 
     (loss, fallen), gradient = input_gradient(loss_fn, state["current"])
-    moved = ascend(state["current"], gradient, state["x"], threat, size)
+    moved = threat.project(ascend(state["current"], gradient, threat, size), state["x"])
     return base.keep_highest(state, state["current"], loss, fallen) | {"current": moved}

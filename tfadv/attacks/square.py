@@ -62,7 +62,11 @@ def _propose_linf(
     threat: ThreatModel, x: tf.Tensor, best: tf.Tensor, signs: tf.Tensor
 ) -> tf.Tensor:
     # Twice the radius reaches the ball's surface from anywhere, and 0 leaves a value alone.
-    return threat.project(best + 2 * threat.radius * signs, x)
+    project, change = threat.projection(x), 2 * threat.radius * signs
+    candidate = project(best + change)
+    # A square that already has these signs would waste the query, so it gets the opposite ones.
+    wasted = tf.reduce_all(candidate == best, IMAGE_AXES)
+    return base.choose(wasted, project(best - change), candidate)
 
 
 def _propose_l2(

@@ -101,7 +101,7 @@ class Victim:
         """Rounds a batch up to one of a few sizes, since each new size is compiled anew."""
         significant_bits = 4 if self.devices.kind == "CPU" else 1
         unit = 2 ** max(0, len(numbers).bit_length() - significant_bits)
-        return np.resize(numbers, max(2, -(-len(numbers) // unit) * unit))
+        return np.resize(numbers, -(-len(numbers) // unit) * unit)
 
 
 def _take(rows: Rows, numbers: np.ndarray) -> Rows:

@@ -103,5 +103,4 @@ def _averaged(logits: Forward, draws: int) -> Forward:
 
 def _has_gradient(victim: Victim, _: ThreatModel, rows: Rows) -> tf.Tensor:
     gradient = input_gradient(lambda x: losses.log_odds(victim.logits(x), rows["y"]), rows["x"])[1]
-    size = tf.reduce_sum(tf.abs(gradient), (1, 2, 3))
-    return tf.math.is_finite(size) & (size > 0)
+    return tf.reduce_any(gradient != 0, (1, 2, 3))

@@ -5,15 +5,19 @@ padding keeps their gradients away from oneDNN. Every form here gives the same v
 """
 
 import dataclasses
-import itertools
 from collections.abc import Callable
 
+import numpy as np
 import tensorflow as tf
+
+from tfadv.models.winograd import winograd
 
 Pair = tuple[int, int]
 Padding = tuple[Pair, Pair]
 NO_PADDING: Padding = ((0, 0), (0, 0))
-_MOST_WINDOWS = 4
+_TINY_MAP = 2
+_FEW_BANDS = 8
+_WINOGRAD_SIDE, _WINOGRAD_CHANNELS = 16, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,64 +46,62 @@ class Axis:
             self.outputs,
         )
 
-    def windows(self) -> list[tuple[slice, slice]]:
-        """For each output, the pixels it reads and the taps that meet them."""
-        spans = []
-        for output in range(self.outputs):
-            start = output * self.stride - self.padding[0]
-            first, last = max(start, 0), min(start + self.taps, self.size)
-            spans.append((slice(first, last), slice(first - start, last - start)))
-        return spans
+    def meetings(self) -> np.ndarray:
+        """True at [pixel, output, tap] where that output reads that pixel through that tap."""
+        pixel, output, tap = np.ogrid[: self.size, : self.outputs, : self.taps]
+        return pixel == output * self.stride - self.padding[0] + tap
 
 
-def convolution(kernel: tf.Tensor, rows: Axis, columns: Axis) -> Callable[[tf.Tensor], tf.Tensor]:
-    """Prepares the kernel once, and returns the function that applies it."""
+def convolution(
+    kernel: tf.Tensor, rows: Axis, columns: Axis, many_rows_on_cpu: bool = False
+) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Prepares the kernel once, and returns the function that applies it.
+
+    `many_rows_on_cpu` allows a form whose prepared kernel is four times as large.
+    """
+    side = max(rows.size, columns.size)
+    if all((a.taps, a.stride, a.padding) == (3, 1, (1, 1)) for a in (rows, columns)):
+        small_and_wide = side <= _WINOGRAD_SIDE and min(kernel.shape[2:]) >= _WINOGRAD_CHANNELS
+        pays = many_rows_on_cpu and small_and_wide and kernel.dtype == tf.float32
+        if pays or side <= _TINY_MAP:
+            return winograd(kernel, rows.size, columns.size)
+    if side <= _TINY_MAP:
+        return _as_matrix(kernel, rows, columns)
+    in_patches = rows == columns and rows.stride > 1 and rows.size % rows.stride == 0
+    if in_patches and (rows.taps == rows.stride or kernel.shape[2] <= _FEW_BANDS):
+        return _by_patch(kernel, rows)
     strides = [rows.stride, columns.stride]
-    if rows.outputs * columns.outputs <= _MOST_WINDOWS and all(
-        max(axis.padding) < axis.taps for axis in (rows, columns)
-    ):
-        return _by_window(kernel, rows, columns)
-    tiles = rows.taps == rows.stride > 1 and rows.size % rows.taps == 0 and rows.padding == (0, 0)
-    if tiles and rows == columns:
-        return _by_patch(kernel, rows.outputs)
     if rows.pads_as_same and columns.pads_as_same:
         return lambda x: tf.nn.conv2d(x, kernel, strides, "SAME")
     padding = [(0, 0), rows.padding, columns.padding, (0, 0)]
     return lambda x: tf.nn.conv2d(tf.pad(x, padding), kernel, strides, "VALID")
 
 
-def _by_window(kernel: tf.Tensor, rows: Axis, columns: Axis) -> Callable[[tf.Tensor], tf.Tensor]:
-    """One matrix product per distinct window, without the taps that only meet padding."""
-    filters = kernel.shape[-1]
-    if rows.taps == columns.taps == rows.stride == columns.stride == 1:
-        matrix = kernel[0, 0]
-        shape = [-1, rows.size, columns.size, filters]
-        return lambda x: tf.reshape(tf.reshape(x, [-1, matrix.shape[0]]) @ matrix, shape)
-    windows = [
-        (pixel_rows, pixel_columns, tf.reshape(kernel[tap_rows, tap_columns], [-1, filters]))
-        for (pixel_rows, tap_rows), (pixel_columns, tap_columns) in itertools.product(
-            rows.windows(), columns.windows()
-        )
-    ]
-
-    def apply(x: tf.Tensor) -> tf.Tensor:
-        outputs = [
-            tf.reshape(x[:, pixel_rows, pixel_columns], [-1, matrix.shape[0]]) @ matrix
-            for pixel_rows, pixel_columns, matrix in windows
-        ]
-        return tf.reshape(tf.concat(outputs, 1), [-1, rows.outputs, columns.outputs, filters])
-
-    return apply
+def _as_matrix(kernel: tf.Tensor, rows: Axis, columns: Axis) -> Callable[[tf.Tensor], tf.Tensor]:
+    """One matrix from the whole input to the whole output, with no taps that only meet padding."""
+    channels, filters = kernel.shape[2:]
+    meets = (tf.constant(1.0 * axis.meetings(), kernel.dtype) for axis in (rows, columns))
+    blocks = tf.einsum("hyi,wxj,ijcf->hwcyxf", *meets, kernel)
+    matrix = tf.reshape(blocks, [rows.size * columns.size * channels, -1])
+    shape = [-1, rows.outputs, columns.outputs, filters]
+    return lambda x: tf.reshape(tf.reshape(x, [-1, matrix.shape[0]]) @ matrix, shape)
 
 
-def _by_patch(kernel: tf.Tensor, grid: int) -> Callable[[tf.Tensor], tf.Tensor]:
-    """Patches that do not overlap, as a 1×1 convolution: gradients into few bands are slow."""
-    patch, _, bands, filters = kernel.shape
-    pointwise = tf.reshape(kernel, [1, 1, -1, filters])
+def _by_patch(kernel: tf.Tensor, axis: Axis) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Moves each stride's pixels into the channels, because gradients into few bands are slow."""
+    patch, (bands, filters) = axis.stride, kernel.shape[2:]
+    grid, lead = axis.size // patch, -axis.padding[0] % patch
+    taps = -(-(lead + axis.taps) // patch)
+    before = (axis.padding[0] + lead) // patch
+    after = axis.outputs + taps - 1 - before - grid
+    whole = tf.pad(kernel, [(lead, taps * patch - lead - axis.taps)] * 2 + [(0, 0)] * 2)
+    stacked = tf.transpose(tf.reshape(whole, [taps, patch, taps, -1]), [0, 2, 1, 3])
+    coarse = Axis(grid, taps, 1, (before, max(after, 0)))
+    convolve = convolution(tf.reshape(stacked, [taps, taps, -1, filters]), coarse, coarse)
 
     def apply(x: tf.Tensor) -> tf.Tensor:
         strips = tf.transpose(tf.reshape(x, [-1, patch, grid, patch * bands]), [0, 2, 1, 3])
-        patches = tf.reshape(strips, [-1, grid, grid, patch * patch * bands])
-        return tf.nn.conv2d(patches, pointwise, 1, "SAME")
+        y = convolve(tf.reshape(strips, [-1, grid, grid, patch * patch * bands]))
+        return y if after >= 0 else y[:, :after, :after]
 
     return apply

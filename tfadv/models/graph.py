@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers
 
 from tfadv.models.convolution import NO_PADDING, Padding
@@ -23,12 +24,14 @@ class Slot:
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One call of a layer. A convolution may absorb the padding before it and the norm after."""
+    """One call of a layer. A convolution may absorb the scaling and padding before it, and
+    the norm after it."""
 
     layer: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     outputs: Any
+    rescaling: layers.Rescaling | None = None
     padding: Padding = NO_PADDING
     norm: layers.BatchNormalization | None = None
 
@@ -130,9 +133,9 @@ def _absorb_neighbours(steps: list[Step], outputs: Any) -> list[Step]:
     readers = Counter([slot for step in steps for slot in step.reads] + keras.tree.flatten(outputs))
     kept: dict[Slot, Step] = {}
     for step in steps:
-        source = step.args[0] if step.args and isinstance(step.args[0], Slot) else None
-        before = kept.get(source) if source and readers[source] == 1 else None
-        if source and before and (merged := _merge(before, step)):
+        while step.args and isinstance(source := step.args[0], Slot) and readers[source] == 1:
+            if source not in kept or not (merged := _merge(kept[source], step)):
+                break
             del kept[source]
             step = merged
         kept[keras.tree.flatten(step.outputs)[0]] = step
@@ -140,12 +143,12 @@ def _absorb_neighbours(steps: list[Step], outputs: Any) -> list[Step]:
 
 
 def _merge(first: Step, second: Step) -> Step | None:
-    if (
-        type(first.layer) is layers.ZeroPadding2D
-        and is_plain_convolution(second.layer)
-        and second.layer.padding == "valid"
-    ):
-        return dataclasses.replace(second, args=first.args, padding=first.layer.padding)
+    if is_plain_convolution(second.layer) and second.rescaling is None:
+        unpadded = second.layer.padding == "valid" and second.padding == NO_PADDING
+        if type(first.layer) is layers.ZeroPadding2D and unpadded:
+            return dataclasses.replace(second, args=first.args, padding=first.layer.padding)
+        if type(first.layer) is layers.Rescaling and _scales_each_band(first):
+            return dataclasses.replace(second, args=first.args, rescaling=first.layer)
     if (
         is_plain_convolution(first.layer)
         and first.layer.activation is keras.activations.linear
@@ -154,6 +157,12 @@ def _merge(first: Step, second: Step) -> Step | None:
     ):
         return dataclasses.replace(first, outputs=second.outputs, norm=second.layer)
     return None
+
+
+def _scales_each_band(step: Step) -> bool:
+    scale, offset = step.layer.scale, step.layer.offset
+    same_shape = step.args[0].shape == step.outputs.shape
+    return same_shape and max(np.ndim(scale), np.ndim(offset)) <= 1 and bool(np.all(scale))
 
 
 def segments(graph: Graph, least_steps: int) -> list[list[Step]]:

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -23,6 +23,7 @@ from tfadv.models.logits import beneath_activation, final_activation_input
 from tfadv.models.program import Program
 
 Forward = Callable[[tf.Tensor], tf.Tensor]
+Use = Literal["batches", "replicas", "export"]
 _TINY = 1e-37
 
 
@@ -67,7 +68,7 @@ def load_model(
     config: Config,
     example: Example | None = None,
     folder_classes: list[str] | None = None,
-    fold_once: bool = True,
+    use: Use = "batches",
 ) -> LoadedModel:
     """For an outside model, `example` gives any size that it leaves open."""
     model: Any
@@ -80,7 +81,7 @@ def load_model(
         raise UserError(f"{source} is not a run directory, a .keras file or a SavedModel.")
     if card:
         output = "logits" if card.class_names else "features"
-        loaded = _wrap(source, model, card, 1.0, fold_once, output)
+        loaded = _wrap(source, model, card, 1.0, use, output)
     elif config.input_maximum is None:
         raise UserError(
             f"tfadv did not write {source}, so it needs --input_range=0,1 or --input_range=0,255."
@@ -88,7 +89,7 @@ def load_model(
     else:
         spec = _outside_spec(source, model, config, example)
         names = comma_list(config.class_names) or folder_classes
-        loaded = wrap_outside(source, model, spec, config.input_maximum, names, fold_once)
+        loaded = wrap_outside(source, model, spec, config.input_maximum, names, use)
     if config.bands and example:
         return loaded.with_spec(loaded.card.spec.with_bands(config.bands, example.read()))
     return loaded
@@ -119,7 +120,7 @@ def wrap_outside(
     spec: PixelSpec,
     input_maximum: float = 1.0,
     class_names: list[str] | None = None,
-    fold_once: bool = True,
+    use: Use = "batches",
 ) -> LoadedModel:
     """Works out what the model's outputs are by trying it on a few images."""
     mode = {"training": False} if isinstance(model, keras.Model) else {}
@@ -150,7 +151,7 @@ def wrap_outside(
             f"{name} tells {classes} classes apart, and there are {len(set(class_names))} class "
             f"names: {', '.join(class_names[:20])}. List its classes with --class_names."
         )
-    loaded = _wrap(name, model, ModelCard(spec, class_names), input_maximum, fold_once, output)
+    loaded = _wrap(name, model, ModelCard(spec, class_names), input_maximum, use, output)
     return dataclasses.replace(loaded, ours=False)
 
 
@@ -168,7 +169,7 @@ def _with_input(model: Any, forward: Callable[..., Any], input_maximum: float) -
 
 
 def _wrap(
-    name: str, model: Any, card: ModelCard, input_maximum: float, fold_once: bool, output: str
+    name: str, model: Any, card: ModelCard, input_maximum: float, use: Use, output: str
 ) -> LoadedModel:
     def finish(forward: Callable[..., Any]) -> Forward:
         call = _with_input(model, forward, input_maximum)
@@ -180,9 +181,9 @@ def _wrap(
 
     if not isinstance(model, keras.Model):
         return LoadedModel(name, card, finish(model), finish(model), output)
-    program = Program(model)
+    program = Program(model, portable=use == "export")
     # With several replicas, each folds its own copy of the weights as part of its step.
-    fast = program.frozen() if fold_once else lambda images: program.frozen()(images)
+    fast = (lambda images: program.frozen()(images)) if use == "replicas" else program.frozen()
     # Keras's own inference mode would also silence noise that is meant to stay on.
     exact = fast if program.keeps_noise_on else functools.partial(model, training=False)
     return LoadedModel(name, card, finish(exact), finish(fast), output)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from keras import layers
 
@@ -29,9 +30,12 @@ _REPEATABLE = (
 
 class Program:
     """With `recompute`, the backward pass repeats the forward one, a segment at a time, and
-    so holds about the square root of the activations."""
+    so holds about the square root of the activations. A `portable` program suits any device
+    and any batch, as an export must."""
 
-    def __init__(self, model: keras.Layer, recompute: bool = False) -> None:
+    def __init__(self, model: keras.Layer, recompute: bool = False, portable: bool = False) -> None:
+        on_cpu = not any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
+        self._bind = functools.partial(_bind, many_rows_on_cpu=on_cpu and not portable)
         self._graph = read_graph(model)
         steps = self._graph.steps
         self._segments = segments(self._graph, math.isqrt(len(steps))) if recompute else [steps]
@@ -46,7 +50,7 @@ class Program:
 
         Weights are prepared by this call, so a loop around the result does not repeat that.
         """
-        operations = {id(step): _bind(step, dtype, None) for step in self._graph.steps}
+        operations = {id(step): self._bind(step, dtype, None) for step in self._graph.steps}
         return functools.partial(self._run, lambda step: operations[id(step)])
 
     def train(self, x: tf.Tensor, dtype: str = "float32") -> Any:
@@ -58,7 +62,7 @@ class Program:
             seen.append((norm, moments))
             return y
 
-        outputs = self._run(lambda step: _bind(step, dtype, normalize), x)
+        outputs = self._run(lambda step: self._bind(step, dtype, normalize), x)
         for norm, moments in seen:
             batch_norm.update_moving_statistics(norm, moments)
         return outputs
@@ -95,11 +99,13 @@ def _execute(
     return values
 
 
-def _bind(step: Step, dtype: str, normalize: Normalize | None) -> Callable[..., Any]:
+def _bind(
+    step: Step, dtype: str, normalize: Normalize | None, many_rows_on_cpu: bool
+) -> Callable[..., Any]:
     """`normalize` applies batch statistics. It is None outside training."""
     layer = step.layer
     if is_plain_convolution(layer):
-        return _bind_convolution(step, dtype, normalize)
+        return _bind_convolution(step, dtype, normalize, many_rows_on_cpu)
     if is_plain_norm(step):
         if normalize and layer.trainable:
             return lambda x, **_: normalize(layer, x)
@@ -118,13 +124,19 @@ def _bind(step: Step, dtype: str, normalize: Normalize | None) -> Callable[..., 
     return layer
 
 
-def _bind_convolution(step: Step, dtype: str, normalize: Normalize | None) -> Forward:
+def _bind_convolution(
+    step: Step, dtype: str, normalize: Normalize | None, many_rows_on_cpu: bool
+) -> Forward:
     layer, norm = step.layer, step.norm
     kernel = tf.convert_to_tensor(layer.kernel)
     bias = tf.convert_to_tensor(layer.bias) if layer.use_bias else None
     if norm is not None and not (normalize and norm.trainable):
         scale, shift = batch_norm.affine(norm)
         kernel, bias, norm = kernel * scale, shift if bias is None else bias * scale + shift, None
+    if rescaling := step.rescaling:
+        # x·s + o = (x + o/s)·s. The sum passes gradients on for nothing, and the kernel takes s.
+        scale = np.broadcast_to(np.float32(rescaling.scale), kernel.shape[2])
+        kernel, centring = kernel * scale[:, None], np.float32(rescaling.offset) / scale
     kernel = tf.cast(kernel, dtype)
 
     def prepare(size: Any) -> Forward:
@@ -136,15 +148,22 @@ def _bind_convolution(step: Step, dtype: str, normalize: Normalize | None) -> Fo
                 size, layer.kernel_size, layer.strides, step.padding, strict=True
             )
         )
-        return convolution(kernel, rows, columns)
+        return convolution(kernel, rows, columns, many_rows_on_cpu)
 
     declared = step.args[0].shape[1:3]
     prepared = None if None in declared else prepare(declared)
 
     def apply(x: tf.Tensor) -> tf.Tensor:
+        x = _add_to_bands(tf.cast(x, tf.float32), centring) if rescaling else x
         y = (prepared or prepare(x.shape[1:3]))(tf.cast(x, dtype))
         if bias is not None:
             y = tf.nn.bias_add(y, tf.cast(bias, dtype))
         return normalize(norm, y) if normalize and norm else layer.activation(y)
 
     return apply
+
+
+def _add_to_bands(x: tf.Tensor, values: np.ndarray) -> tf.Tensor:
+    """A row at a time, because broadcasting over only a few bands is not vectorised."""
+    row = np.tile(values, x.shape[2])
+    return tf.reshape(tf.nn.bias_add(tf.reshape(x, [-1, len(row)]), row), [-1, *x.shape[1:]])

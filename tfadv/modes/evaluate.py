@@ -84,7 +84,9 @@ def _load(
     source: str, config: Config, devices: Devices, example: Example, names: list[str]
 ) -> LoadedModel:
     with devices.strategy.scope():
-        return load_model(source, config, example, names, fold_once=devices.replicas == 1)
+        return load_model(
+            source, config, example, names, "replicas" if devices.replicas > 1 else "batches"
+        )
 
 
 def _examples_to_score(

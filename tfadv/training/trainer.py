@@ -64,7 +64,7 @@ class Trainer(keras.Model):
         return self.optimizer.scale_loss(tf.reduce_mean(losses) / replicas)
 
     def descend(self, tape: tf.GradientTape, loss: tf.Tensor, weights: list[Any]) -> None:
-        gradients = tape.gradient(loss, weights, unconnected_gradients="zero")
+        gradients = tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero")
         self.optimizer.apply(gradients, weights)
 
 
