@@ -23,6 +23,7 @@ def describe(model):
         "width": net.width,
         "bottleneck": net.bottleneck,
         "patch": net.grid and encoder.get_layer("conv1").strides[0],
+        "symmetric": net.symmetric,
         "scale": list(standardize.scale),
         "offset": list(standardize.offset),
         "classes": model.output_shape[-1] if classifier else 0,

@@ -6,8 +6,11 @@ from torch.nn import functional
 
 
 class Block(nn.Module):
-    def __init__(self, inputs, width, stride, bottleneck, pads_after):
+    def __init__(self, inputs, width, stride, bottleneck, pads_after, averages):
         super().__init__()
+        self.pool = nn.Identity()
+        if averages and stride > 1:
+            self.pool, stride = nn.AvgPool2d(2, ceil_mode=True), 1
         plan = [(width, 3, stride), (width, 3, 1)]
         if bottleneck:
             plan = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
@@ -27,6 +30,7 @@ class Block(nn.Module):
             )
 
     def forward(self, x):
+        x = self.pool(x)
         y = functional.pad(x, (0, 1, 0, 1)) if self.pads_after else x
         for i in range(1, self.depth + 1):
             y = getattr(self, f"bn{i}")(getattr(self, f"conv{i}")(y))
@@ -35,7 +39,7 @@ class Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    def __init__(self, blocks, width, bottleneck, patch, scale, offset, classes=0):
+    def __init__(self, blocks, width, bottleneck, patch, symmetric, scale, offset, classes=0):
         super().__init__()
         self.register_buffer("scale", torch.tensor(scale).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("offset", torch.tensor(offset).view(1, -1, 1, 1), persistent=False)
@@ -50,16 +54,20 @@ class ResNet(nn.Module):
             layer = nn.Sequential()
             for block in range(count):
                 stride = 2 if stage and not block else 1
-                layer.append(Block(self.features, width << stage, stride, bottleneck, bool(patch)))
+                layer.append(
+                    Block(self.features, width << stage, stride, bottleneck, bool(patch), symmetric)
+                )
                 self.features = layer[-1].outputs
             setattr(self, f"layer{stage + 1}", layer)
+        self.turns = 4 if symmetric else 1
+        self.features //= self.turns
         self.fc = nn.Linear(self.features, classes) if classes else nn.Identity()
 
     def forward(self, x):
         x = self.maxpool(self.bn1(self.conv1(x * self.scale + self.offset)).relu_())
         for stage in range(self.stages):
             x = getattr(self, f"layer{stage + 1}")(x)
-        return self.fc(x.mean((2, 3)))
+        return self.fc(x.mean((2, 3)).unflatten(1, (self.turns, -1)).sum(1))
 
 
 def from_description(description):

@@ -24,7 +24,7 @@ Normalize = Callable[[layers.BatchNormalization, tf.Tensor], tf.Tensor]
 _REPEATABLE = (
     *(layers.Conv2D, layers.DepthwiseConv2D, layers.BatchNormalization, layers.Activation),
     *(layers.Add, layers.Identity, layers.ReLU, layers.Rescaling, layers.ZeroPadding2D),
-    layers.MaxPooling2D,
+    *(layers.MaxPooling2D, layers.AveragePooling2D),
 )
 
 
@@ -111,12 +111,12 @@ def _bind(
             return lambda x, **_: normalize(layer, x)
         scale, shift = batch_norm.affine(layer)
         return lambda x, **_: x * tf.cast(scale, x.dtype) + tf.cast(shift, x.dtype)
-    # These three would otherwise cast back to float32 between every two convolutions.
+    # These would otherwise cast back to float32 between every two convolutions.
     if type(layer) is layers.Activation:
         return lambda x, **_: layer.activation(x)
     if type(layer) is layers.Add:
         return lambda xs, **_: functools.reduce(tf.add, [tf.cast(x, dtype) for x in xs])
-    if type(layer) in (layers.ZeroPadding2D, layers.MaxPooling2D):
+    if type(layer) in (layers.ZeroPadding2D, layers.MaxPooling2D, layers.AveragePooling2D):
         return lambda x, **_: layer.call(x)
     if step.has_modes:
         mode = {"training": bool(normalize) or step.always_training}

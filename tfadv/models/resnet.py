@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import keras
 from keras import layers
 
+from tfadv.models.symmetry import sum_over_turns, tie_kernels
+
 # Keras's 0.99 leaves the moving statistics, which attacks use, far behind in a short run.
 NORM_MOMENTUM = 0.9
 NORM_EPSILON = 1e-5
@@ -14,12 +16,16 @@ STAGE_PREFIX = "stage"
 
 @dataclasses.dataclass(frozen=True)
 class ResNet:
-    """`grid` replaces the standard stem by patches that cut the image into about grid × grid."""
+    """`grid` replaces the standard stem by patches that cut the image into about grid × grid.
+
+    A `symmetric` network shrinks its maps by averaging, since a stride favours one corner.
+    """
 
     blocks: tuple[int, ...]
     width: int = 64
     bottleneck: bool = False
     grid: int | None = None
+    symmetric: bool = False
 
     def build(
         self, name: str, shape: Sequence[int], mean: Sequence[float], deviation: Sequence[float]
@@ -31,9 +37,19 @@ class ResNet:
         for stage, count in enumerate(self.blocks):
             for block in range(count):
                 stride = 2 if stage > 0 and block == 0 else 1
+                if stride > 1 and self.symmetric:
+                    x, stride = (
+                        layers.AveragePooling2D(2, padding="same", name=f"pool{stage}")(x),
+                        1,
+                    )
                 x = self._block(x, self.width << stage, stride, f"layer{stage + 1}.{block}")
             x = layers.Identity(name=f"{STAGE_PREFIX}{stage + 1}")(x)
-        return keras.Model(images, layers.GlobalAveragePooling2D(name="features")(x), name=name)
+        features = layers.GlobalAveragePooling2D(name="features")(x)
+        if not self.symmetric:
+            return keras.Model(images, features, name=name)
+        encoder = keras.Model(images, sum_over_turns(features), name=name)
+        tie_kernels(encoder)
+        return encoder
 
     def _stem(self, x: keras.KerasTensor) -> keras.KerasTensor:
         if self.grid:
@@ -97,6 +113,9 @@ ARCHITECTURES = {
     "small": ResNet((1, 1, 1), width=32, grid=16),
     "medium": ResNet((1, 1, 1), width=64, grid=16),
     "large": ResNet((1, 2, 2, 1), width=48, grid=32),
+    "sym_small": ResNet((1, 1, 1), width=32, grid=16, symmetric=True),
+    "sym_medium": ResNet((1, 1, 1), width=48, grid=16, symmetric=True),
+    "sym_large": ResNet((1, 1, 1, 1), width=32, grid=32, symmetric=True),
     "resnet18": ResNet((2, 2, 2, 2)),
     "resnet34": ResNet((3, 4, 6, 3)),
     "resnet50": ResNet((3, 4, 6, 3), bottleneck=True),

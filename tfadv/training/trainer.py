@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfadv.distribute import Precision
+from tfadv.models.symmetry import symmetric, tied_weights
 from tfadv.seeds import Seeds
 from tfadv.threat import ThreatModel
 from tfadv.training.optimizers import build_optimizer
@@ -65,6 +66,11 @@ class Trainer(keras.Model):
 
     def descend(self, tape: tf.GradientTape, loss: tf.Tensor, weights: list[Any]) -> None:
         gradients = tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero")
+        tied = tied_weights(self)
+        gradients = [
+            symmetric(gradient, tied[id(weight)]) if id(weight) in tied else gradient
+            for gradient, weight in zip(gradients, weights, strict=True)
+        ]
         self.optimizer.apply(gradients, weights)
 
 
