@@ -74,7 +74,7 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = pathlib.Path(name)
         isolated(prepare, folder, options.dataset, options.files)
-        for encoder in ("small", "resnet18"):
+        for encoder in ("sym_small", "resnet18"):
             path, _ = isolated(save_models, folder, encoder)
             commands = {
                 "tfadv": [

@@ -17,9 +17,10 @@ from benchmarks.harness import isolated, machine, record, show, timed
 
 # Shapes that nothing was tuned for: suffix, height, width and bands.
 KINDS = {"grey_png": (".png", 50, 50, 1), "six_band_tiff": (".tif", 36, 44, 6)}
-COUNTS = (10, 100_000)
+COUNTS = {"grey_png": (10, 100_000), "six_band_tiff": (10, 20_000)}
 ATTACKS = "fgsm,pgd,cw,deepfool,square,hopskipjump,apgd_ce,apgd_t,fab"
 _DISTINCT = 40
+_BANDS = {"photometric": "minisblack", "planarconfig": "contig", "extrasample": "unspecified"}
 
 
 def draw(rng, label, shape):
@@ -43,7 +44,7 @@ def write_files(root, kind, count):
                 path.write_bytes(imagecodecs.png_encode(np.uint8(255 * draw(rng, label, shape))))
             else:
                 pixels = np.uint16(4000 * draw(rng, label, shape))
-                path.write_bytes(imagecodecs.tiff_encode(pixels, planarconfig="contig"))
+                path.write_bytes(imagecodecs.tiff_encode(pixels, **_BANDS))
 
 
 def command(*flags):
@@ -102,7 +103,7 @@ def main():
     parser.add_argument("--parts", default="modes,attacks")
     show(machine())
     plans = {
-        "modes": (modes, [(kind, count) for kind in KINDS for count in COUNTS]),
+        "modes": (modes, [(kind, count) for kind in KINDS for count in COUNTS[kind]]),
         "attacks": (attacks, [("grey_png", 80)]),
     }
     for part in parser.parse_args().parts.split(","):

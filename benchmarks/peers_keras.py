@@ -4,6 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfadv.models.symmetry import tied_gradients
+
 
 def tutorial_step(job, model, target=None):
     """`model` is a classifier, or the online network's layers when there is a `target`."""
@@ -32,7 +34,8 @@ def tutorial_step(job, model, target=None):
             found = tf.clip_by_value(x + tf.clip_by_value(delta, -job.epsilon, job.epsilon), 0, 1)
         with tf.GradientTape() as tape:
             loss = loss_of(model(found, training=True))
-        optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+        weights = model.trainable_weights
+        optimizer.apply(tied_gradients(model, weights, tape.gradient(loss, weights)), weights)
         if target:
             for mine, theirs in zip(
                 target.trainable_weights, model.trainable_weights, strict=False

@@ -18,12 +18,26 @@ def head(weights):
     return nn.Sequential(*layers)
 
 
+def tie_gradients(encoder):
+    """A symmetric encoder's gradients are averaged over the four turns."""
+    shared = [w for name, w in encoder.named_parameters() if not name.startswith("fc.")]
+    for weight in shared:
+        turned = weight.grad.clone()
+        for _ in range(3):
+            if turned.ndim == 4:
+                turned = turned.rot90(1, (2, 3))
+                turned = turned if weight is shared[0] else turned.roll(turned.shape[1] // 4, 1)
+            turned = turned.roll(len(turned) // 4, 0)
+            weight.grad += turned
+        weight.grad /= 4
+
+
 def build_step(job, tuned):
     """Tuned means channels-last, and bfloat16 where the CPU has it."""
     layout = torch.channels_last if tuned else torch.contiguous_format
     bfloat16 = tuned and any("bf16" in feature for feature in machine()["features"])
     x = torch.tensor(job.images).permute(0, 3, 1, 2).contiguous(memory_format=layout)
-    model = from_description(job.description).to(memory_format=layout)
+    model = encoder = from_description(job.description).to(memory_format=layout)
     if job.work == "byol":
         model = nn.Sequential(model, *map(head, job.heads))
         target = copy.deepcopy(model[:2]).train().requires_grad_(False)
@@ -60,6 +74,8 @@ def build_step(job, tuned):
             loss = loss_of(attack(loss_of, clean))
         optimizer.zero_grad()
         loss.backward()
+        if encoder.turns > 1:
+            tie_gradients(encoder)
         optimizer.step()
         if job.work == "byol":
             for mine, theirs in zip(target.parameters(), model.parameters(), strict=False):

@@ -1,6 +1,6 @@
 """One training step in tfadv and in its peers, from the same weights on the same batch.
 
-python -m benchmarks.training [--cases=small,resnet18]
+python -m benchmarks.training [--cases=sym_small,resnet18]
 """
 
 import argparse
@@ -16,13 +16,13 @@ from benchmarks.harness import isolated, machine, median_seconds, record, show
 os.environ["TQDM_DISABLE"] = "1"
 # Encoder, side and batch. Plain Keras falls off a cliff on ResNet-18 at 64×64, but not at 96×96.
 CASES = {
-    "small": ("small", 64, 64),
+    "sym_small": ("sym_small", 64, 64),
     "resnet18": ("resnet18", 64, 64),
     "resnet18_96": ("resnet18", 96, 32),
     "resnet50": ("resnet50", 224, 4),
 }
 PEERS = {
-    "small": ("torch", "torch_tuned", "keras", "art"),
+    "sym_small": ("torch", "torch_tuned", "keras", "art"),
     "resnet18": ("torch", "torch_tuned"),
     "resnet18_96": ("keras", "art"),
     "resnet50": ("torch", "torch_tuned", "keras", "art"),
@@ -41,6 +41,7 @@ class Job:
     rate: float = 1e-3
     description: Any = None
     heads: Any = None
+    gflop: float = 0.0
 
 
 class TwoFixedViews:
@@ -69,7 +70,7 @@ def build_trainer(job):
 
 
 def with_weights(job):
-    trainer = build_trainer(job)
+    trainer, job = build_trainer(job), dataclasses.replace(job, gflop=nominal_gflop(job))
     if job.work == "pgd10":
         return dataclasses.replace(job, description=describe(trainer.classifier))
     heads = [[w for w in head.get_weights() if w.ndim == 2] for head in trainer.online.heads]
@@ -103,6 +104,32 @@ def build_step(tool, job):
     return peers_keras.tutorial_step(job, *networks)
 
 
+def nominal_gflop(job):
+    """The convolutions of one step, counted as if each were computed directly."""
+    import keras
+
+    import tfadv
+
+    layers = tfadv.build_encoder(job.encoder, job.images.shape[1:]).layers
+    forward = sum(
+        2 * np.prod(layer.output.shape[1:3]) * np.prod(layer.kernel.shape)
+        for layer in layers
+        if isinstance(layer, keras.layers.Conv2D)
+    )
+    passes = 2 * job.attack_steps + 3
+    return float(
+        forward * len(job.images) * (2 * passes + 2 if job.work == "byol" else passes) / 1e9
+    )
+
+
+def convolution_peak():
+    import tensorflow as tf
+
+    x, kernel = tf.random.normal((32, 32, 32, 96)), tf.random.normal((3, 3, 96, 96))
+    seconds = median_seconds(lambda: tf.nn.conv2d(x, kernel, 1, "SAME"), 1)
+    return 2 * 32**3 * 9 * 96**2 / seconds / 1e9
+
+
 def measure(tool, job):
     step, losses = build_step(tool, job), []
     seconds = median_seconds(lambda: losses.append(step()))
@@ -113,7 +140,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", default=",".join(CASES))
     show(machine())
-    rows = []
+    rows = [show({"peak_gflop_per_second": isolated(convolution_peak)[0]})]
     for case in parser.parse_args().cases.split(","):
         encoder, side, batch = CASES[case]
         images = np.random.default_rng(0).random((batch, side, side, 3), np.float32)
@@ -127,6 +154,7 @@ def main():
                     figures, memory = isolated(measure, tool, job)
                     ours = ours or figures["seconds"]
                     row = {"case": case, "work": work, "tool": tool, **figures, "peak_mb": memory}
+                    row["gflop_per_second"] = job.gflop / figures["seconds"]
                     rows.append(show(row | {"times_tfadv": figures["seconds"] / ours}))
         record("training", rows)
 

@@ -179,3 +179,16 @@ def test_a_truncated_file_is_named(tmp_path, suffix):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(UserError, match=f"Cannot read the image .*cut.{suffix}"):
         read_raster(str(path))
+
+
+@pytest.mark.parametrize("shape", [(20, 20, 6), (6, 20, 20)])
+def test_an_array_saved_as_pages_is_refused_and_overviews_are_not_pages(tmp_path, shape):
+    pixels = np.arange(2400, dtype=np.uint16).reshape(shape)
+    tifffile.imwrite(path := str(tmp_path / "pages.tif"), pixels)
+    with pytest.raises(UserError, match=f"has {shape[0]} pages"):
+        read_raster(path)
+    layout = {"planarconfig": "contig", "photometric": "minisblack"}
+    with tifffile.TiffWriter(path) as file:
+        file.write(pixels, **layout)
+        file.write(pixels[::2, ::2], subfiletype=1, **layout)
+    np.testing.assert_array_equal(read_raster(path).pixels, pixels)

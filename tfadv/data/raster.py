@@ -135,7 +135,14 @@ def open_geo(path: str, georeferenced: bool = True) -> Iterator[Any]:
                 name = os.path.abspath(path)
             else:
                 name = stack.enter_context(rasterio.MemoryFile(files.read_bytes(path))).name
-            source = stack.enter_context(rasterio.open(name, driver=driver, GEOREF_SOURCES=place))
+            # `rasterio.open` would set up a second environment, at a fifth of a small file's time.
+            reader = rasterio.DatasetReader(name, driver=driver, GEOREF_SOURCES=place)
+            source = stack.enter_context(reader)
+            if pages := len(source.tags(ns="SUBDATASETS")) // 2:
+                raise UserError(
+                    f"{path} has {pages} pages, which could be bands, rows or separate images. "
+                    "Save it as one page with bands; in tifffile, give planarconfig."
+                )
             if source.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
                 raise UserError(f"{path} takes its overviews from another file, and is refused.")
             if source.count > MAX_BANDS or source.width * source.height > MAX_SCENE_PIXELS:

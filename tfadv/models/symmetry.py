@@ -23,21 +23,29 @@ def sum_over_turns(features: keras.KerasTensor) -> keras.KerasTensor:
 
 
 def tie_kernels(encoder: keras.Model) -> None:
-    tied = tied_weights(encoder)
-    for weight in encoder.trainable_weights:
-        if len(weight.shape) > 1:  # doubling restores the spread that a mean of four takes away
-            weight.assign(2 * symmetric(weight.value, tied[id(weight)]))
+    kernels = [weight for weight in encoder.weights if len(weight.shape) > 1]
+    for kernel, values in zip(kernels, tied_gradients(encoder, kernels, kernels), strict=True):
+        kernel.assign(2 * values)  # doubling restores the spread that a mean of four takes away
 
 
-def tied_weights(model: keras.Layer) -> dict[int, bool]:
+def tied_gradients(model: keras.Layer, weights: list[Any], gradients: list[Any]) -> list[Any]:
+    """Gradients that keep any symmetric encoder in `model` so. The others pass unchanged."""
+    tied = _tied_weights(model)
+    return [
+        _symmetric(gradient, tied[id(weight)]) if id(weight) in tied else gradient
+        for weight, gradient in zip(weights, gradients, strict=True)
+    ]
+
+
+def _tied_weights(model: keras.Layer) -> dict[int, bool]:
     """The `id` of each weight of a symmetric encoder in `model`, and whether it reads the image."""
     parts = getattr(model, "layers", ())
     if any(part.name == _MARK for part in parts):
         return {id(weight): number == 0 for number, weight in enumerate(model.weights)}
-    return {key: value for part in parts for key, value in tied_weights(part).items()}
+    return {key: value for part in parts for key, value in _tied_weights(part).items()}
 
 
-def symmetric(values: Any, reads_image: bool) -> tf.Tensor:
+def _symmetric(values: Any, reads_image: bool) -> tf.Tensor:
     """The mean of a weight, or of its gradient, over the four turns."""
 
     def turned(x: tf.Tensor) -> tf.Tensor:

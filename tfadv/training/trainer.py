@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from tfadv.distribute import Precision
-from tfadv.models.symmetry import symmetric, tied_weights
+from tfadv.models.symmetry import tied_gradients
 from tfadv.seeds import Seeds
 from tfadv.threat import ThreatModel
 from tfadv.training.optimizers import build_optimizer
@@ -66,12 +66,7 @@ class Trainer(keras.Model):
 
     def descend(self, tape: tf.GradientTape, loss: tf.Tensor, weights: list[Any]) -> None:
         gradients = tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero")
-        tied = tied_weights(self)
-        gradients = [
-            symmetric(gradient, tied[id(weight)]) if id(weight) in tied else gradient
-            for gradient, weight in zip(gradients, weights, strict=True)
-        ]
-        self.optimizer.apply(gradients, weights)
+        self.optimizer.apply(tied_gradients(self, weights, gradients), weights)
 
 
 def batch_mean(values: tf.Tensor) -> tf.Tensor:
