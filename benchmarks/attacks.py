@@ -35,6 +35,7 @@ MINIMUM_NORM = ("cw", "deepfool", "hopskipjump")
 def train(name, options):
     run = pathlib.Path(options.work_dir, name)
     flags = [f"--dataset={options.dataset}", f"--run_dir={run}", "--image_size=32", "--steps=300"]
+    flags.append("--encoder=small")
     command = [sys.executable, "-m", "tfadv", "--mode=finetune", *flags, *MODELS[name]]
     subprocess.run(command, check=True, capture_output=True)
     return str(run / "classifier.keras")

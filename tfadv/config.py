@@ -83,7 +83,8 @@ class Config:
     encoder: str = _setting(
         "Training",
         "auto",
-        "tiny, small, medium, large, resnet18, resnet34, resnet50, resnet101 or a .keras file. "
+        "sym_small, sym_medium, sym_large, tiny, small, medium, large, resnet18, resnet34, "
+        "resnet50, resnet101 or a .keras file. "
         "auto follows --init_from, or else the hardware and the training length.",
     )
     init_from: str = _setting(

@@ -29,6 +29,14 @@ def test_whole_views_are_exactly_the_eight_turns_and_flips():
     assert {view.tobytes() for view in views(Augmentation(1.0, 0.0), image)} == expected
 
 
+def test_the_uncropped_share_of_views_is_exactly_the_image_turned():
+    image = np.random.default_rng(0).random((8, 8, 2), np.float32)
+    whole = {view.tobytes() for view in views(Augmentation(1.0, 0.0), image)}
+    for share, least, most in ((0.0, 0, 0), (0.5, 20, 44), (1.0, 64, 64)):
+        drawn = views(Augmentation(0.5, 0.0, uncropped=share), image)
+        assert least <= sum(view.tobytes() in whole for view in drawn) <= most
+
+
 def test_views_differ_by_image_and_step_and_keep_the_shape():
     image = np.random.default_rng(0).random((6, 10, 3), np.float32)
     drawn = np.concatenate([views(Augmentation(rgb=True), image, step=step) for step in (0, 1)])

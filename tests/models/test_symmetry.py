@@ -25,7 +25,7 @@ def turn(x):
     return np.rot90(x, 1, (1, 2))
 
 
-@pytest.mark.parametrize("shape", [(32, 32, 3), (16, 16, 4), (48, 48, 1)])
+@pytest.mark.parametrize("shape", [(32, 32, 3), (16, 16, 4), (96, 96, 1)])
 def test_a_new_encoder_ignores_turns_but_not_mirrors(shape):
     encoder, x = tfadv.build_encoder("sym_small", shape), images(*shape)
     assert change_under(turn, encoder, x) < 1e-3

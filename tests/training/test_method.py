@@ -135,6 +135,16 @@ def test_objectives_match_their_closed_forms_on_a_linear_model(name):
         )
 
 
+def test_a_weight_that_the_model_never_uses_does_not_stop_training():
+    class Spare(keras.layers.Flatten):
+        def build(self, _):
+            self.unused = self.add_weight(shape=(3,), initializer="ones", name="bias")
+
+    model = keras.Sequential([keras.Input((8, 8, 3)), Spare(), keras.layers.Dense(2)])
+    FineTuner(model, "standard").train_step((IMAGES, np.arange(6) % 2))
+    np.testing.assert_array_equal(model.layers[0].unused.numpy(), 1)
+
+
 def test_trades_is_finite_at_huge_logits():
     logits = tf.constant([[1e4, -1e4], [-1e4, 1e4]])
     loss, _ = build_objective("trades").loss(lambda x: x, logits, -logits, tf.eye(2))

@@ -9,7 +9,7 @@ from tfadv.data.pixels import DATA_FLOOR, PixelSpec
 from tfadv.seeds import Seeds
 from tfadv.threat import per_image
 
-_STRENGTH = {"pretrain": (0.3, 0.1), "finetune": (0.6, 0.0)}  # least area, light
+_STRENGTH = {"pretrain": (0.3, 0.1, 0.0), "finetune": (0.5, 0.0, 0.5)}  # area, light, uncropped
 _SPECKLE_DEVIATION = 0.15
 _WIDEST_ASPECT = 4 / 3
 
@@ -21,6 +21,7 @@ class Augmentation:
     Colour identifies land cover, so there is no change of hue and no greyscale. `light` is the
     largest relative change of brightness and contrast, and of saturation in `rgb` pictures.
     `speckle` is "linear" or "decibel" for radar, which gets that instead of changes of light.
+    A share `uncropped` of the images keeps its sharpness and scale, as they will be in service.
     """
 
     least_area: float = 0.3
@@ -28,6 +29,7 @@ class Augmentation:
     rgb: bool = False
     speckle: str | None = None
     keep_nodata: bool = False
+    uncropped: float = 0.0
 
     def __call__(self, images: tf.Tensor, seeds: Seeds) -> tf.Tensor:
         draws = tf.unstack(seeds.uniform([10]), axis=1)
@@ -52,8 +54,10 @@ class Augmentation:
     def _move(self, images: tf.Tensor, *draws: tf.Tensor) -> tf.Tensor:
         area, aspect, top, left, flip_rows, flip_columns, transpose = draws
         _, height, width, bands = images.shape
+        cropped = tf.cast((area < 1 - self.uncropped) & (self.least_area < 1), tf.float32)
+        area = tf.where(cropped > 0, area / (1 - self.uncropped), 1.0)
         side = tf.sqrt(self.least_area + (1 - self.least_area) * area)
-        stretch = tf.exp((aspect - 0.5) * math.log(_WIDEST_ASPECT) * (self.least_area < 1))
+        stretch = tf.exp((aspect - 0.5) * math.log(_WIDEST_ASPECT) * cropped)
         rows = _resampling(height, side * stretch, top, flip_rows)
         columns = _resampling(width, side / stretch, left, flip_columns)
         views = rows @ tf.reshape(images, [-1, height, width * bands])
@@ -82,7 +86,8 @@ def augmentation_for(spec: PixelSpec, mode: str) -> Augmentation:
     if spec.sensor == "radar":
         speckle = "decibel" if spec.low and min(spec.low) < 0 else "linear"
     rgb = spec.is_picture and spec.bands == 3
-    return Augmentation(*_STRENGTH[mode], rgb, speckle, spec.nodata)
+    least_area, light, uncropped = _STRENGTH[mode]
+    return Augmentation(least_area, light, rgb, speckle, spec.nodata, uncropped)
 
 
 def _resampling(size: int, fraction: tf.Tensor, offset: tf.Tensor, flip: tf.Tensor) -> tf.Tensor:

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 # Peak learning rate and decoupled weight decay.
-DEFAULTS = {"adam": (1e-3, 0.05), "sgd": (0.05, 5e-3), "muon": (1e-2, 0.1)}
+DEFAULTS = {"adam": (1e-3, 0.05), "sgd": (0.05, 5e-3), "muon": (2.5e-2, 0.1)}
 _WARM_UP = 0.05
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 

@@ -15,7 +15,7 @@ from tfadv.models.encoders import adapt_encoder, at_size, build_encoder, encoder
 from tfadv.models.keras_files import find_keras_file, load_keras
 
 # Minutes on a CPU from which each encoder is worth its cost.
-_CPU_ENCODERS = ((120, "large"), (8, "medium"), (0, "small"))
+_CPU_ENCODERS = ((90, "sym_large"), (5, "sym_medium"), (0, "sym_small"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Start:
 
 def automatic_encoder(config: Config, device_kind: str) -> str:
     if device_kind != "CPU":
-        return "resnet18"
+        return "sym_large"
     return next(name for least, name in _CPU_ENCODERS if (config.minutes or 0) >= least)
 
 

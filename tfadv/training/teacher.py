@@ -13,6 +13,8 @@ from tfadv.models.keras_files import find_keras_file, load_keras
 from tfadv.models.program import Program
 
 _BATCH = 128
+# A teacher with few labels is too sure, and softer labels give a more robust student.
+_TEMPERATURE = 2.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,11 +32,13 @@ def load_teacher(source: str, class_names: list[str]) -> Teacher:
 
 
 def pseudo_labels(teacher: Teacher, store: ImageStore, devices: Devices) -> np.ndarray:
-    """Class probabilities for every image, averaged over it and its half turn."""
+    """Class probabilities for every image, from the logits of it and its mirror image."""
     if teacher.card.spec != store.spec:
         store = ImageStore(store.examples, teacher.card.spec, cache=False)
     model = teacher.program.frozen()
-    label = devices.by_rows(
-        lambda x: (tf.nn.softmax(model(x)) + tf.nn.softmax(model(tf.reverse(x, [1, 2])))) / 2
-    )
+
+    def probabilities(x: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax((model(x) + model(tf.reverse(x, [2]))) / (2 * _TEMPERATURE))
+
+    label = devices.by_rows(probabilities)
     return np.concatenate([label(images) for images in store.batches(_BATCH)])
