@@ -35,6 +35,7 @@ bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.inference --dataset=$(DATASET)
 	$(BIN)/python -m benchmarks.attacks --dataset=$(DATASET)
+	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.scale
 
 docs: $(VENV)/installed-test

@@ -19,6 +19,7 @@ from benchmarks.harness import isolated, machine, record, show, timed
 KINDS = {"grey_png": (".png", 50, 50, 1), "six_band_tiff": (".tif", 36, 44, 6)}
 COUNTS = {"grey_png": (10, 100_000), "six_band_tiff": (10, 20_000)}
 ATTACKS = "fgsm,pgd,cw,deepfool,square,hopskipjump,apgd_ce,apgd_t,fab"
+_BUDGETS = "cw.steps=50,cw.searches=3,hopskipjump.steps=4,square.queries=500"
 _DISTINCT = 40
 _BANDS = {"photometric": "minisblack", "planarconfig": "contig", "extrasample": "unspecified"}
 
@@ -48,8 +49,8 @@ def write_files(root, kind, count):
 
 
 def command(*flags):
-    began_with = [sys.executable, "-m", "tfadv"]
-    return timed(subprocess.run, [*began_with, *flags], capture_output=True, check=True)[1]
+    arguments = [sys.executable, "-m", "tfadv", *flags]
+    return timed(subprocess.run, arguments, capture_output=True, check=True)[1]
 
 
 def through_library(model, kind, count):
@@ -86,13 +87,14 @@ def modes(root, kind, count):
 
 
 def attacks(root, kind, count):
-    """Each attack on the ten test images, with its tracing and its usual budget."""
+    """Each attack on the ten test images, with its tracing. Only L2 has all nine."""
     data = f"--dataset={root}/data"
-    command("--mode=finetune", data, f"--run_dir={root}/model", "--steps=100", "--epsilon=2/255")
+    command("--mode=finetune", data, f"--run_dir={root}/model", "--steps=50", "--epsilon=2/255")
     command("--mode=export", f"--model={root}/model", f"--output_dir={root}/served")
     for model in ("model", "served"):
         report = root / f"report_{model}"
         flags = [f"--model={root}/{model}", f"--attacks={ATTACKS}", f"--output_dir={report}"]
+        flags += ["--norm=l2", "--epsilon=0.5", f"--attack_options={_BUDGETS}"]
         yield f"{model}: all", command("--mode=evaluate", data, *flags)
         for name, figures in json.loads((report / "report.json").read_text())["attacks"].items():
             yield f"{model}: {name}", figures["seconds"]

@@ -1,0 +1,64 @@
+"""The experiments behind docs/results.md. Each resumes, and is skipped once its result is in git.
+
+python -m benchmarks.robustness --data=FOLDER [--only=NAME,NAME]
+
+FOLDER holds eurosat/ and ucmerced/. All of them together take about twenty hours on two cores.
+"""
+
+import argparse
+import json
+import pathlib
+import subprocess
+import sys
+
+from benchmarks.harness import RESULTS, machine, record, show
+
+_PAPER = "--encoder=small --image_size=64 --max_examples=420"
+EXPERIMENTS = {
+    "robust_4": "eurosat --epsilon=4/255 --minutes=15",
+    "short_compare_8": "eurosat --recipe=compare --minutes=2 --max_examples=1000",
+    "compare_4": "eurosat --recipe=compare --epsilon=4/255 --minutes=15 --seeds=3",
+    "compare_8": "eurosat --recipe=compare --minutes=15 --seeds=3",
+    "long_robust_4": "eurosat --epsilon=4/255 --minutes=60",
+    "compare_ucmerced": "ucmerced --recipe=compare --minutes=15",
+    "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --minutes=15 {_PAPER}",
+    "paper_resisc45": f"eurosat --recipe=paper_resisc45 --minutes=10 {_PAPER}",
+}
+_KEPT = (
+    *("model", "n", "epsilon", "suite", "training_seconds", "failed_checks"),
+    *("clean_accuracy", "clean_interval", "robust_accuracy", "robust_interval"),
+)
+
+
+def summarise(model):
+    lines = pathlib.Path(model["run_dir"], "metrics.jsonl").read_text().splitlines()
+    return {name: model[name] for name in _KEPT} | {
+        "attacks": {name: figures["accuracy"] for name, figures in model["attacks"].items()},
+        "clean_and_robust_by_class": {
+            name: [figures["clean_accuracy"], figures["robust_accuracy"]]
+            for name, figures in model["classes"].items()
+        },
+        "validations": [line for line in map(json.loads, lines) if "val_accuracy" in line],
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--work_dir", default="runs/robustness")
+    parser.add_argument("--only", default=",".join(EXPERIMENTS))
+    options = parser.parse_args()
+    show(machine())
+    for name in options.only.split(","):
+        if (RESULTS / f"robustness_{name}.json").exists():
+            continue
+        (dataset, *flags), run = EXPERIMENTS[name].split(), pathlib.Path(options.work_dir, name)
+        places = [f"--dataset={options.data}/{dataset}", f"--run_dir={run}"]
+        command = [sys.executable, "-m", "tfadv", "--mode=experiment", *places, *flags]
+        subprocess.run(command, check=True)
+        models = json.loads((run / "report.json").read_text())["models"]
+        record(f"robustness_{name}", [summarise(m) | {"flags": EXPERIMENTS[name]} for m in models])
+
+
+if __name__ == "__main__":
+    main()
