@@ -123,6 +123,10 @@ def mirrored(names: list[str], kind: str) -> Devices:
     return Devices(tf.distribute.MirroredStrategy(names, reduction), kind)
 
 
+def only_cpus() -> bool:
+    return not any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
+
+
 def local_devices() -> Devices:
     kind = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
     return Devices(tf.distribute.get_strategy(), kind)

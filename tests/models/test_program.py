@@ -89,6 +89,7 @@ MODELS = {
     "resnet18": lambda: build_encoder("resnet18", (40, 33, 3)),
     "tiny": lambda: build_encoder("tiny", (32, 32, 5)),
     "resnet18_even": lambda: build_encoder("resnet18", (32, 32, 3)),
+    "symmetric": lambda: build_encoder("sym_small", (18, 20, 3)),
     "own": users_model,
 }
 
@@ -114,7 +115,9 @@ def test_frozen_values_and_input_gradients(name):
     assert_close(ours[1], theirs[1], 1e-2)
 
 
-@pytest.mark.parametrize(("name", "recompute"), [("tiny", False), ("own", False), ("tiny", True)])
+@pytest.mark.parametrize(
+    ("name", "recompute"), [("tiny", False), ("symmetric", True), ("own", False), ("tiny", True)]
+)
 def test_training_gradients_and_moving_statistics(name, recompute):
     def step(forward, model, x):
         with tf.GradientTape() as tape:
@@ -137,8 +140,9 @@ def test_a_subclassed_model_is_simply_called():
     assert_close(Program(model).frozen()(x), model(x))
 
 
-def test_low_precision_leaves_the_model_in_float32():
-    model, x = built("tiny")
+@pytest.mark.parametrize("name", ["tiny", "symmetric"])
+def test_low_precision_leaves_the_model_in_float32(name):
+    model, x = built(name)
     rough = Program(model).frozen("bfloat16")(x)
     assert rough.dtype == tf.float32 and not np.allclose(rough, model(x), atol=1e-5)
     assert_close(rough, model(x), 0.03)

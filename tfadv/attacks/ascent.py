@@ -5,20 +5,24 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfadv.distribute import only_cpus
 from tfadv.seeds import Seeds
 from tfadv.threat import ThreatModel
 
 LossFn = Callable[[tf.Tensor], Any]
 
 
-def input_gradient(loss_fn: LossFn, x: tf.Tensor) -> tuple[Any, tf.Tensor]:
+def raw_input_gradient(loss_fn: LossFn, x: tf.Tensor) -> tuple[Any, tf.Tensor]:
     """What `loss_fn` returns, and the gradient of the loss (its first value) for the images."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(x)
         values = loss_fn(x)
-    return values, finite(
-        tape.gradient(tf.nest.flatten(values)[0], x, unconnected_gradients="zero")
-    )
+    return values, tape.gradient(tf.nest.flatten(values)[0], x, unconnected_gradients="zero")
+
+
+def input_gradient(loss_fn: LossFn, x: tf.Tensor) -> tuple[Any, tf.Tensor]:
+    values, gradient = raw_input_gradient(loss_fn, x)
+    return values, finite(gradient)
 
 
 def finite(gradient: tf.Tensor) -> tf.Tensor:
@@ -47,11 +51,10 @@ def maximize(
 
     def step(number: tf.Tensor, current: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         _, gradient = input_gradient(loss_fn, current)
-        return number + 1, tf.ensure_shape(
-            project(ascend(current, gradient, threat, step_size)), x.shape
-        )
+        moved = project(ascend(current, gradient, threat, step_size))
+        return number + 1, tf.ensure_shape(moved, x.shape)
 
-    if not tf.executing_eagerly():
+    if only_cpus() and not tf.executing_eagerly():
         # Inlined in a loop, max pooling's gradient misses oneDNN and takes six times as long.
         step = tf.function(step, autograph=False, experimental_attributes={"_noinline": True})
     start = x if seeds is None else tf.ensure_shape(threat.sample(x, seeds), x.shape)

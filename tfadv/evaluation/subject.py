@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfadv import losses
-from tfadv.attacks.ascent import input_gradient
+from tfadv.attacks.ascent import raw_input_gradient
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.defenses.squeezing import squeeze
 from tfadv.distribute import Devices
@@ -102,5 +102,7 @@ def _averaged(logits: Forward, draws: int) -> Forward:
 
 
 def _has_gradient(victim: Victim, _: ThreatModel, rows: Rows) -> tf.Tensor:
-    gradient = input_gradient(lambda x: losses.log_odds(victim.logits(x), rows["y"]), rows["x"])[1]
-    return tf.reduce_any(gradient != 0, (1, 2, 3))
+    x, y = rows["x"], rows["y"]
+    _, gradient = raw_input_gradient(lambda image: losses.log_odds(victim.logits(image), y), x)
+    size = tf.reduce_sum(tf.abs(gradient), (1, 2, 3))
+    return tf.math.is_finite(size) & (size > 0)

@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from tfadv.distribute import only_cpus
 from tfadv.models import batch_norm
 from tfadv.models.convolution import Axis, convolution
 from tfadv.models.graph import Slot, Step, is_plain_convolution, is_plain_norm, read_graph, segments
@@ -34,8 +35,7 @@ class Program:
     and any batch, as an export must."""
 
     def __init__(self, model: keras.Layer, recompute: bool = False, portable: bool = False) -> None:
-        on_cpu = not any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
-        self._bind = functools.partial(_bind, many_rows_on_cpu=on_cpu and not portable)
+        self._bind = functools.partial(_bind, many_rows_on_cpu=only_cpus() and not portable)
         self._graph = read_graph(model)
         steps = self._graph.steps
         self._segments = segments(self._graph, math.isqrt(len(steps))) if recompute else [steps]

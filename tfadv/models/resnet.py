@@ -38,10 +38,8 @@ class ResNet:
             for block in range(count):
                 stride = 2 if stage > 0 and block == 0 else 1
                 if stride > 1 and self.symmetric:
-                    x, stride = (
-                        layers.AveragePooling2D(2, padding="same", name=f"pool{stage}")(x),
-                        1,
-                    )
+                    x = layers.AveragePooling2D(2, padding="same", name=f"pool{stage}")(x)
+                    stride = 1
                 x = self._block(x, self.width << stage, stride, f"layer{stage + 1}.{block}")
             x = layers.Identity(name=f"{STAGE_PREFIX}{stage + 1}")(x)
         features = layers.GlobalAveragePooling2D(name="features")(x)
