@@ -2,7 +2,7 @@
 
 python -m benchmarks.robustness --data=FOLDER [--only=NAME,NAME]
 
-FOLDER holds eurosat/ and ucmerced/. All of them together take about twenty hours on two cores.
+FOLDER holds eurosat/ and ucmerced/. All of them together take about a day on two cores.
 """
 
 import argparse
@@ -16,7 +16,6 @@ from benchmarks.harness import RESULTS, machine, record, show
 _PAPER = "--encoder=small --image_size=64 --max_examples=420"
 EXPERIMENTS = {
     "robust_4": "eurosat --epsilon=4/255 --minutes=15",
-    "short_compare_8": "eurosat --recipe=compare --minutes=2 --max_examples=1000",
     "compare_4": "eurosat --recipe=compare --epsilon=4/255 --minutes=15 --seeds=3",
     "compare_8": "eurosat --recipe=compare --minutes=15 --seeds=3",
     "long_robust_4": "eurosat --epsilon=4/255 --minutes=60",
