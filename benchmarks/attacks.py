@@ -213,7 +213,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dataset", default="demo")
     parser.add_argument("--work_dir", default="runs/benchmarks")
-    parser.add_argument("--images", type=int, help="Default: 500 for the six, 160 for the ensembles.")
+    parser.add_argument(
+        "--images", type=int, help="Default: 500 for the six, 160 for the ensembles."
+    )
     parser.add_argument("--part", choices=("ensembles", "six"))
     parser.add_argument("--models", default=",".join(MODELS))
     options = parser.parse_args()

@@ -29,7 +29,12 @@ ATTACKS: dict[str, Attack] = {
     "fab": FAB(),
 }
 _CASCADES: dict[str, dict[str, Attack]] = {
-    "fast": {"pgd": PGD(steps=10), "targeted": TargetedCascade(), "square": SquareCascade()},
+    "fast": {
+        "pgd": PGD(steps=10),
+        "targeted": TargetedCascade(),
+        "apgd_ce": APGDCrossEntropy(),  # finds optima that no single target leads to
+        "square": SquareCascade(),
+    },
     "autoattack": {
         "apgd_ce": APGDCrossEntropy(),
         "apgd_t": APGDTargeted(),
