@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from keras import layers
 
@@ -25,6 +25,7 @@ def axes(draw):
 
 @settings(max_examples=150)
 @given(axes(), st.none() | axes())
+@example(Axis(2, 1, 1, (0, 0)), Axis(1, 1, 1, (0, 0)))
 def test_every_form_of_convolution_matches_the_definition(rows, columns):
     columns, rng = columns or rows, np.random.default_rng(0)
     x = rng.normal(size=(2, rows.size, columns.size, 3)).astype("f4")

@@ -80,6 +80,11 @@ def convolution(
 def _as_matrix(kernel: tf.Tensor, rows: Axis, columns: Axis) -> Callable[[tf.Tensor], tf.Tensor]:
     """One matrix from the whole input to the whole output, with no taps that only meet padding."""
     channels, filters = kernel.shape[2:]
+    if all((a.taps, a.stride, a.padding) == (1, 1, (0, 0)) for a in (rows, columns)):
+        pointwise = kernel[0, 0]  # pixels do not mix, so the whole matrix would be mostly zeros
+        return lambda x: tf.reshape(
+            tf.reshape(x, [-1, channels]) @ pointwise, [-1, rows.size, columns.size, filters]
+        )
     meets = (tf.constant(1.0 * axis.meetings(), kernel.dtype) for axis in (rows, columns))
     blocks = tf.einsum("hyi,wxj,ijcf->hwcyxf", *meets, kernel)
     matrix = tf.reshape(blocks, [rows.size * columns.size * channels, -1])
