@@ -49,6 +49,12 @@ def test_tiny_gradients_keep_their_direction():
     np.testing.assert_allclose(np.ravel(ThreatModel("l2").direction(gradient)), [0.6, 0.8], 1e-6)
 
 
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_a_direction_passes_over_values_that_are_not_finite(norm):
+    gradient = np.float32([np.nan, -2, np.inf]).reshape(1, 1, 1, 3)
+    np.testing.assert_allclose(np.ravel(ThreatModel(norm).direction(gradient)), [0, -1, 0], 1e-6)
+
+
 @given(seeds)
 def test_shortest_step_matches_a_linear_program(seed):
     rng = np.random.default_rng(seed)

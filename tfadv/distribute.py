@@ -54,7 +54,7 @@ class Devices:
             return Precision(attack="bfloat16") if _cpu_has_bfloat16() else Precision()
         capability = (8, 0)
         if self.kind == "GPU":
-            gpu = tf.config.list_physical_devices("GPU")[0]
+            gpu = tf.config.get_visible_devices("GPU")[0]
             capability = tf.config.experimental.get_device_details(gpu).get("compute_capability")
         major = capability[0] if capability else 0
         dtype = "bfloat16" if major >= 8 else "float16" if major == 7 else "float32"
@@ -123,19 +123,24 @@ def mirrored(names: list[str], kind: str) -> Devices:
     return Devices(tf.distribute.MirroredStrategy(names, reduction), kind)
 
 
+def _accelerator() -> str | None:
+    """Visible devices leave out a hidden GPU, and asking for them does not start the runtime."""
+    return next((kind for kind in ("GPU", "TPU") if tf.config.get_visible_devices(kind)), None)
+
+
 def only_cpus() -> bool:
-    return not any(map(tf.config.list_logical_devices, ("GPU", "TPU")))
+    return _accelerator() is None
 
 
 def local_devices() -> Devices:
-    kind = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
-    return Devices(tf.distribute.get_strategy(), kind)
+    """With no strategy, operations run on a GPU or else on the CPU, and never on a TPU."""
+    return Devices(tf.distribute.get_strategy(), "GPU" if _accelerator() == "GPU" else "CPU")
 
 
 def connect(strategy: str = "auto", tpu: str = "") -> Devices:
     """Call this before any other TensorFlow operation."""
     workers = _cluster_workers()
-    gpus = len(tf.config.list_physical_devices("GPU"))
+    gpus = len(tf.config.get_visible_devices("GPU"))
     if strategy == "auto":
         several = "multi_worker" if workers > 1 else "mirrored" if gpus > 1 else "one_device"
         strategy = "tpu" if tpu else several

@@ -19,6 +19,11 @@ def per_image(values: Any) -> tf.Tensor:
     return tf.reshape(values, [-1, 1, 1, 1])
 
 
+def finite(gradient: tf.Tensor) -> tf.Tensor:
+    """Zero in place of NaN and infinity, so that an attack goes on with the values that work."""
+    return tf.compat.v1.where(tf.math.is_finite(gradient), gradient, tf.zeros_like(gradient))
+
+
 def unit_l2(vectors: tf.Tensor) -> tf.Tensor:
     # Dividing by the largest entry first keeps the squares of tiny gradients from underflowing.
     scaled = tf.math.divide_no_nan(vectors, tf.reduce_max(tf.abs(vectors), IMAGE_AXES, True))
@@ -54,7 +59,7 @@ class ThreatModel:
 
     def direction(self, gradient: tf.Tensor) -> tf.Tensor:
         """The step of length one that raises a linear loss the most."""
-        return tf.sign(gradient) if self.norm == "linf" else unit_l2(gradient)
+        return (tf.sign if self.norm == "linf" else unit_l2)(finite(gradient))
 
     def shortest_step(
         self, point: tf.Tensor, gradient: tf.Tensor, gain: tf.Tensor, x: tf.Tensor

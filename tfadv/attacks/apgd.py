@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfadv import losses
 from tfadv.attacks import base
-from tfadv.attacks.ascent import ascend, input_gradient
+from tfadv.attacks.ascent import ascend, raw_input_gradient
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
 from tfadv.threat import ThreatModel, per_image
@@ -108,7 +108,7 @@ def _step(
         logits = victim.logits(x)
         return loss_of(logits, state["y"], state["target"]), victim.fallen(logits, state["y"])
 
-    (loss, fallen), gradient = input_gradient(loss_fn, state["current"])
+    (loss, fallen), gradient = raw_input_gradient(loss_fn, state["current"])
     new = base.keep_highest(state, state["current"], loss, fallen)
     best_gradient = base.choose(loss > state["loss"], gradient, state["best_gradient"])
     rises = state["rises"] + tf.cast(loss > state["last_loss"], tf.float32)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfadv.distribute import only_cpus
 from tfadv.seeds import Seeds
-from tfadv.threat import ThreatModel
+from tfadv.threat import ThreatModel, finite
 
 LossFn = Callable[[tf.Tensor], Any]
 
@@ -23,11 +23,6 @@ def raw_input_gradient(loss_fn: LossFn, x: tf.Tensor) -> tuple[Any, tf.Tensor]:
 def input_gradient(loss_fn: LossFn, x: tf.Tensor) -> tuple[Any, tf.Tensor]:
     values, gradient = raw_input_gradient(loss_fn, x)
     return values, finite(gradient)
-
-
-def finite(gradient: tf.Tensor) -> tf.Tensor:
-    """Zero in place of NaN and infinity, so that an attack goes on with the values that work."""
-    return tf.compat.v1.where(tf.math.is_finite(gradient), gradient, tf.zeros_like(gradient))
 
 
 def ascend(
@@ -50,7 +45,7 @@ def maximize(
     project = threat.projection(x)
 
     def step(number: tf.Tensor, current: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        _, gradient = input_gradient(loss_fn, current)
+        _, gradient = raw_input_gradient(loss_fn, current)
         moved = project(ascend(current, gradient, threat, step_size))
         return number + 1, tf.ensure_shape(moved, x.shape)
 

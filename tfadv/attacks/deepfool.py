@@ -7,10 +7,9 @@ import tensorflow as tf
 
 from tfadv import losses
 from tfadv.attacks import base
-from tfadv.attacks.ascent import finite
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
-from tfadv.threat import IMAGE_AXES, ThreatModel
+from tfadv.threat import IMAGE_AXES, ThreatModel, finite
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfadv import losses
 from tfadv.attacks import base
-from tfadv.attacks.ascent import ascend, input_gradient, maximize
+from tfadv.attacks.ascent import ascend, maximize, raw_input_gradient
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
 from tfadv.threat import ThreatModel
@@ -71,6 +71,6 @@ def _step(victim: Victim, threat: ThreatModel, state: Rows, _: tf.Tensor, size: 
         logits = victim.logits(x)
         return losses.log_odds(logits, state["y"]), victim.fallen(logits, state["y"])
 
-    (loss, fallen), gradient = input_gradient(loss_fn, state["current"])
+    (loss, fallen), gradient = raw_input_gradient(loss_fn, state["current"])
     moved = threat.project(ascend(state["current"], gradient, threat, size), state["x"])
     return base.keep_highest(state, state["current"], loss, fallen) | {"current": moved}

@@ -1,6 +1,7 @@
 """What a data set holds, split by split, before any pixel is decoded."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
@@ -40,6 +41,7 @@ class Catalog:
         labels = {example.label for split in splits or SPLITS for example in self[split]}
         return sorted(label for label in labels if label is not None)
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Changes when images are added, removed or relabelled, but not when they are moved."""
         digest = hashlib.blake2b(digest_size=8)

@@ -148,7 +148,7 @@ class Stage:
 
 
 def _identity(config: Config, catalog: Catalog) -> dict[str, Any]:
-    settings = config.fixed_settings() | {"dataset": f"images {catalog.fingerprint()}"}
+    settings = config.fixed_settings() | {"dataset": f"images {catalog.fingerprint}"}
     if all(settings[name] is None for name in LENGTHS):
         settings["epochs"] = DEFAULT_EPOCHS
     return settings | {name: settings[name].rstrip("/") for name in ("init_from", "teacher")}
