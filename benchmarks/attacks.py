@@ -5,13 +5,11 @@ python -m benchmarks.attacks --dataset=EUROSAT_1K [--part=ensembles|six]
 
 import argparse
 import pathlib
-import subprocess
-import sys
 
 import numpy as np
 
 from benchmarks.describe import describe
-from benchmarks.harness import isolated, machine, record, show, timed
+from benchmarks.harness import command, isolated, machine, record, show, timed
 
 EPSILON = 8 / 255
 BATCH = 128
@@ -35,9 +33,7 @@ MINIMUM_NORM = ("cw", "deepfool", "hopskipjump")
 def train(name, options):
     run = pathlib.Path(options.work_dir, name)
     flags = [f"--dataset={options.dataset}", f"--run_dir={run}", "--image_size=32", "--steps=300"]
-    flags.append("--encoder=small")
-    command = [sys.executable, "-m", "tfadv", "--mode=finetune", *flags, *MODELS[name]]
-    subprocess.run(command, check=True, capture_output=True)
+    command("--mode=finetune", "--encoder=small", *flags, *MODELS[name])
     return str(run / "classifier.keras")
 
 

@@ -8,6 +8,8 @@ import pathlib
 import re
 import resource
 import statistics
+import subprocess
+import sys
 import time
 
 import tfadv  # noqa: F401  (turns oneDNN on for every TensorFlow contender, peers included)
@@ -34,13 +36,24 @@ def timed(function, *args, **kwargs):
     return result, time.perf_counter() - began
 
 
-def median_seconds(function, budget=4.0):
-    """After one call to warm up, the median of the calls that fit the budget: two at least."""
-    function()
+def python(*arguments, quiet=True):
+    """The seconds that a whole process takes."""
+    return timed(subprocess.run, [sys.executable, *arguments], capture_output=quiet, check=True)[1]
+
+
+def command(*flags, quiet=True):
+    return python("-m", "tfadv", *flags, quiet=quiet)
+
+
+def median_seconds(function, budget=4.0, prepare=None):
+    """After one call to warm up, the median of the calls that fit the budget: two at least.
+
+    `prepare` makes each call's argument, and is not timed.
+    """
     times = []
-    while len(times) < 2 or sum(times) < budget:
-        times.append(timed(function)[1])
-    return statistics.median(times)
+    while len(times) < 3 or sum(times[1:]) < budget:
+        times.append(timed(function, *[prepare()] if prepare else [])[1])
+    return statistics.median(times[1:])
 
 
 def machine():

@@ -7,13 +7,11 @@ import argparse
 import itertools
 import os
 import pathlib
-import subprocess
-import sys
 import tempfile
 
 import numpy as np
 
-from benchmarks.harness import isolated, machine, median_seconds, record, show, timed
+from benchmarks.harness import command, isolated, machine, median_seconds, python, record, show
 
 KERAS_PREDICT = """
 import sys, keras
@@ -76,25 +74,17 @@ def main():
         isolated(prepare, folder, options.dataset, options.files)
         for encoder in ("sym_small", "resnet18"):
             path, _ = isolated(save_models, folder, encoder)
-            commands = {
-                "tfadv": [
-                    "-m",
-                    "tfadv",
-                    "--mode=predict",
-                    f"--model={path}",
-                    f"--inputs={folder}/images",
-                ],
-                "keras": ["-c", KERAS_PREDICT, path, folder / "images"],
+            inputs = folder / "images"
+            whole_runs = {
+                "tfadv": command("--mode=predict", f"--model={path}", f"--inputs={inputs}"),
+                "keras": python("-c", KERAS_PREDICT, path, inputs),
             }
-            for tool, command in commands.items():
-                _, seconds = timed(
-                    subprocess.run, [sys.executable, *command], capture_output=True, check=True
-                )
+            for tool, seconds in whole_runs.items():
                 work = f"predict {options.files} files"
                 rows.append(
                     show({"encoder": encoder, "work": work, "tool": tool, "seconds": seconds})
                 )
-            for batch, tool in itertools.product((1, 64), commands):
+            for batch, tool in itertools.product((1, 64), whole_runs):
                 # Each gets its better setting: at batch 1 the plain export is slow with oneDNN.
                 served = str(folder / encoder / tool / "1")
                 seconds, memory = min(isolated(serving_seconds, served, batch, on) for on in "01")

@@ -7,13 +7,11 @@ import argparse
 import json
 import os
 import pathlib
-import subprocess
-import sys
 import tempfile
 
 import numpy as np
 
-from benchmarks.harness import isolated, machine, record, show, timed
+from benchmarks.harness import command, isolated, machine, record, show, timed
 
 # Shapes that nothing was tuned for: suffix, height, width and bands.
 KINDS = {"grey_png": (".png", 50, 50, 1), "six_band_tiff": (".tif", 36, 44, 6)}
@@ -46,11 +44,6 @@ def write_files(root, kind, count):
             else:
                 pixels = np.uint16(4000 * draw(rng, label, shape))
                 path.write_bytes(imagecodecs.tiff_encode(pixels, **_BANDS))
-
-
-def command(*flags):
-    arguments = [sys.executable, "-m", "tfadv", *flags]
-    return timed(subprocess.run, arguments, capture_output=True, check=True)[1]
 
 
 def through_library(model, kind, count):

@@ -32,19 +32,26 @@ def tie_gradients(encoder):
         weight.grad /= 4
 
 
-def build_step(job, tuned):
-    """Tuned means channels-last, and bfloat16 where the CPU has it."""
+def build_step(job, tuned, device="cpu", compiled=False):
+    """Tuned means channels-last, and bfloat16 where the device has it."""
     layout = torch.channels_last if tuned else torch.contiguous_format
-    bfloat16 = tuned and any("bf16" in feature for feature in machine()["features"])
-    x = torch.tensor(job.images).permute(0, 3, 1, 2).contiguous(memory_format=layout)
-    model = encoder = from_description(job.description).to(memory_format=layout)
+    bfloat16 = tuned and (device != "cpu" or any("bf16" in name for name in machine()["features"]))
+    x = torch.tensor(job.images, device=device).permute(0, 3, 1, 2).contiguous(memory_format=layout)
+    labels = torch.tensor(job.labels, device=device)
+    model = encoder = from_description(job.description).to(device, memory_format=layout)
     if job.work == "byol":
-        model = nn.Sequential(model, *map(head, job.heads))
+        model = nn.Sequential(model, *map(head, job.heads)).to(device)
         target = copy.deepcopy(model[:2]).train().requires_grad_(False)
-    optimizer = torch.optim.Adam(model.parameters(), job.rate)
+        target = torch.compile(target, disable=not compiled)
+        followed = list(target.parameters())
+    weights = list(model.parameters())
+    optimizer = torch.optim.Adam(weights, job.rate, fused=device != "cpu" or None)
+    model = torch.compile(model, disable=not compiled)
 
     def attack(loss_of, clean):
         model.eval()
+        if compiled:  # or its backward pass would compute the weights' gradients too
+            model.requires_grad_(False)
         size = job.epsilon * min(1, 2.5 / job.attack_steps)
         found = (clean + torch.empty_like(clean).uniform_(-job.epsilon, job.epsilon)).clamp(0, 1)
         for _ in range(job.attack_steps):
@@ -55,10 +62,12 @@ def build_step(job, tuned):
             )
             found = (clean + delta).clamp(0, 1)
         model.train()
+        if compiled:
+            model.requires_grad_(True)
         return found
 
     def step():
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        with torch.autocast(device, torch.bfloat16, enabled=bfloat16):
             if job.work == "byol":
                 clean = torch.cat([x, x.flip(2, 3)])
                 goals = target(clean).roll(len(x), 0)
@@ -69,7 +78,7 @@ def build_step(job, tuned):
                 clean = x
 
                 def loss_of(images):
-                    return functional.cross_entropy(model(images), torch.tensor(job.labels))
+                    return functional.cross_entropy(model(images), labels)
 
             loss = loss_of(attack(loss_of, clean))
         optimizer.zero_grad()
@@ -78,8 +87,8 @@ def build_step(job, tuned):
             tie_gradients(encoder)
         optimizer.step()
         if job.work == "byol":
-            for mine, theirs in zip(target.parameters(), model.parameters(), strict=False):
-                mine.lerp_(theirs.detach(), 0.01)
+            with torch.no_grad():
+                torch._foreach_lerp_(followed, weights[: len(followed)], 0.01)
         return loss.item()
 
     return step

@@ -8,10 +8,8 @@ FOLDER holds eurosat/ and ucmerced/. All of them together take about a day on tw
 import argparse
 import json
 import pathlib
-import subprocess
-import sys
 
-from benchmarks.harness import RESULTS, machine, record, show
+from benchmarks.harness import RESULTS, command, machine, record, show
 
 _PAPER = "--encoder=small --image_size=64 --max_examples=420"
 EXPERIMENTS = {
@@ -20,7 +18,7 @@ EXPERIMENTS = {
     "compare_8": "eurosat --recipe=compare --minutes=15 --seeds=3",
     "long_robust_4": "eurosat --epsilon=4/255 --minutes=60",
     "compare_ucmerced": "ucmerced --recipe=compare --minutes=15",
-    "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --minutes=15 {_PAPER}",
+    "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"eurosat --recipe=paper_resisc45 --minutes=10 {_PAPER}",
 }
 _KEPT = (
@@ -53,8 +51,7 @@ def main():
             continue
         (dataset, *flags), run = EXPERIMENTS[name].split(), pathlib.Path(options.work_dir, name)
         places = [f"--dataset={options.data}/{dataset}", f"--run_dir={run}"]
-        command = [sys.executable, "-m", "tfadv", "--mode=experiment", *places, *flags]
-        subprocess.run(command, check=True)
+        command("--mode=experiment", *places, *flags, quiet=False)
         models = json.loads((run / "report.json").read_text())["models"]
         record(f"robustness_{name}", [summarise(m) | {"flags": EXPERIMENTS[name]} for m in models])
 

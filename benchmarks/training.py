@@ -70,11 +70,17 @@ def build_trainer(job):
 
 
 def with_weights(job):
-    trainer, job = build_trainer(job), dataclasses.replace(job, gflop=nominal_gflop(job))
+    from tfadv.models.keras_files import all_layers
+
+    trainer = build_trainer(job)
+    network = trainer.encoder if job.work == "byol" else trainer.classifier
+    job = dataclasses.replace(
+        job, description=describe(network), gflop=nominal_gflop(job, all_layers([network]))
+    )
     if job.work == "pgd10":
-        return dataclasses.replace(job, description=describe(trainer.classifier))
+        return job
     heads = [[w for w in head.get_weights() if w.ndim == 2] for head in trainer.online.heads]
-    return dataclasses.replace(job, description=describe(trainer.encoder), heads=heads)
+    return dataclasses.replace(job, heads=heads)
 
 
 def build_step(tool, job):
@@ -104,13 +110,10 @@ def build_step(tool, job):
     return peers_keras.tutorial_step(job, *networks)
 
 
-def nominal_gflop(job):
+def nominal_gflop(job, layers):
     """The convolutions of one step, counted as if each were computed directly."""
     import keras
 
-    import tfadv
-
-    layers = tfadv.build_encoder(job.encoder, job.images.shape[1:]).layers
     forward = sum(
         2 * np.prod(layer.output.shape[1:3]) * np.prod(layer.kernel.shape)
         for layer in layers
