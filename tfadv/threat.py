@@ -21,7 +21,8 @@ def per_image(values: Any) -> tf.Tensor:
 
 def finite(gradient: tf.Tensor) -> tf.Tensor:
     """Zero in place of NaN and infinity, so that an attack goes on with the values that work."""
-    return tf.compat.v1.where(tf.math.is_finite(gradient), gradient, tf.zeros_like(gradient))
+    # Grappler moves `is_finite` ahead of a transposition, and oneDNN then prints an error.
+    return tf.compat.v1.where(tf.abs(gradient) < float("inf"), gradient, tf.zeros_like(gradient))
 
 
 def unit_l2(vectors: tf.Tensor) -> tf.Tensor:

@@ -18,6 +18,7 @@ from tfadv.training.finetuner import FineTuner
 Labelled = tuple[np.ndarray, np.ndarray]
 VALIDATION_STEPS = 10
 _MASKING_GAP = 0.12
+_MASKING_IMAGES = 4  # a gap of fewer is chance
 _MOST_ATTACK_STEPS = 10
 _COLLAPSED_SPREAD = 0.02
 _COLLAPSED_RANK = 1.5
@@ -94,7 +95,7 @@ class BestClassifier(Monitor):
 
     def _answer_masking(self, gap: float) -> None:
         steps = int(self._tuner.attack_steps.numpy())
-        if gap > _MASKING_GAP and steps < _MOST_ATTACK_STEPS:
+        if gap > max(_MASKING_GAP, _MASKING_IMAGES / len(self._val[1])) and steps < _MOST_ATTACK_STEPS:
             self._tuner.attack_steps.assign(more := min(2 * steps, _MOST_ATTACK_STEPS))
             _log.warning(
                 "The model resists its %d-step training attack %.0f points better than a longer "
