@@ -2,6 +2,7 @@
 
 import json
 
+import keras
 import numpy as np
 import pytest
 import rasterio
@@ -125,3 +126,25 @@ def test_a_scene_in_other_units_is_refused(cli, root, tmp_path):
         "sensor values"
         in cli("map", model=root / "model", inputs=path, output_dir=tmp_path, status=2).err
     )
+
+
+def test_a_band_fainter_than_the_attack_is_damped_except_in_a_run_begun_without_that(cli, tmp_path):
+    rng, run = np.random.default_rng(0), tmp_path / "run"
+    for label, i in np.ndindex(2, 4):
+        pixels = tile(label, rng)
+        pixels[..., 4] = rng.integers(1000, 1004, (8, 8))
+        write_geotiff(tmp_path / "data" / str(label) / f"{i}.tif", pixels)
+
+    def gains():
+        flags = {"dataset": tmp_path / "data", "epsilon": 0.01, "objective": "fgsm"}
+        cli("finetune", *QUICK, run_dir=run, steps=1, **flags)
+        model = keras.saving.load_model(run / "classifier.keras")
+        return model.layers[1].get_layer("standardize").scale
+
+    damped = gains()
+    assert damped[4] == pytest.approx(1 / 0.02) and max(damped[:4]) < 1 / 0.02
+    stored = json.loads((run / "config.json").read_text())
+    del stored["damps_faint_bands"]
+    (run / "config.json").write_text(json.dumps(stored))
+    (run / "classifier.keras").unlink()
+    assert (plain := gains())[:4] == damped[:4] and plain[4] > 1000

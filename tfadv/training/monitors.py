@@ -95,7 +95,10 @@ class BestClassifier(Monitor):
 
     def _answer_masking(self, gap: float) -> None:
         steps = int(self._tuner.attack_steps.numpy())
-        if gap > max(_MASKING_GAP, _MASKING_IMAGES / len(self._val[1])) and steps < _MOST_ATTACK_STEPS:
+        if (
+            gap > max(_MASKING_GAP, _MASKING_IMAGES / len(self._val[1]))
+            and steps < _MOST_ATTACK_STEPS
+        ):
             self._tuner.attack_steps.assign(more := min(2 * steps, _MOST_ATTACK_STEPS))
             _log.warning(
                 "The model resists its %d-step training attack %.0f points better than a longer "

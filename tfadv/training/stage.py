@@ -29,7 +29,7 @@ from tfadv.training.clock import Clock
 from tfadv.training.loop import TrainingLoop
 from tfadv.training.monitors import Labelled, Monitor
 from tfadv.training.optimizers import build_optimizer
-from tfadv.training.start import automatic_encoder, build_start
+from tfadv.training.start import Choices, build_start
 from tfadv.training.trainer import Trainer
 
 DEFAULT_EPOCHS = 30
@@ -46,12 +46,10 @@ class Stage:
         self._started = started
         self._checkers: list[threading.Thread] = []
         self._closing = threading.Event()
-        self._fallback_encoder = (run.read_config() or {}).get(
-            "automatic_encoder", automatic_encoder(config, devices.kind)
-        )
+        self._choices = Choices.of(config, devices.kind, run.read_config())
         keras.utils.set_random_seed(config.seed)
         with devices.strategy.scope():
-            self.start = build_start(config, catalog, self._fallback_encoder)
+            self.start = build_start(config, catalog, self._choices)
         self.spec = self.start.card.spec
         self.class_names = catalog.class_names("train", "val")
 
@@ -114,7 +112,7 @@ class Stage:
                 "dataset": self.catalog.name,
                 "class_names": self.class_names,
                 "pixels": dataclasses.asdict(self.spec),
-                "automatic_encoder": self._fallback_encoder,
+                **dataclasses.asdict(self._choices),
             }
         )
         self.run.write_split(self.catalog.as_csv())
