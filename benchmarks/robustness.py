@@ -12,12 +12,27 @@ import pathlib
 from benchmarks.harness import RESULTS, command, machine, record, show
 
 _PAPER = "--encoder=small --image_size=64 --max_examples=420"
+_PGD10, _TRADES, _BYOL = (
+    f"--recipe=benchmarks/recipes/{n}.toml" for n in ("pgd10", "trades", "byol")
+)
+_BUDGETS = {"4": "eurosat --epsilon=4/255", "8": "eurosat --epsilon=8/255", "ucmerced": "ucmerced"}
+# The methods of `compare` one at a time, so that each result is kept as soon as it is known.
+_METHODS = {"robust": "--recipe=robust", "pgd10": _PGD10, "trades": _TRADES, "byol": _BYOL}
 EXPERIMENTS = {
-    "robust_4": "eurosat --epsilon=4/255 --minutes=15",
-    "compare_4": "eurosat --recipe=compare --epsilon=4/255 --minutes=15 --seeds=3",
-    "compare_8": "eurosat --recipe=compare --minutes=15 --seeds=3",
-    "long_robust_4": "eurosat --epsilon=4/255 --minutes=60",
-    "compare_ucmerced": "ucmerced --recipe=compare --minutes=15",
+    **{
+        f"{method}_{budget}": f"{data} {recipe} --minutes=15"
+        for method, recipe in _METHODS.items()
+        for budget, data in _BUDGETS.items()
+    },
+    **{
+        f"robust_{budget}_seed{seed}": f"{_BUDGETS[budget]} --minutes=15 --seed={seed}"
+        for seed in (1, 2)
+        for budget in "48"
+    },
+    **{
+        f"robust_{budget}_{minutes}min": f"{_BUDGETS[budget]} --minutes={minutes}"
+        for budget, minutes in (("4", 2), ("8", 2), ("4", 5), ("8", 5), ("4", 60))
+    },
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"eurosat --recipe=paper_resisc45 --minutes=10 {_PAPER}",
 }
