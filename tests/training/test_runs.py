@@ -213,10 +213,25 @@ def test_the_best_checkpoint_is_kept_but_never_one_that_predicts_one_class(scrip
     assert tuner.attack_steps.numpy() == 2
 
 
-def test_hidden_gradients_lengthen_the_training_attack(scripted_monitor):
+def test_hidden_gradients_lengthen_the_attack_and_bring_back_the_best_weights(scripted_monitor):
     tuner, _, validate, right = scripted_monitor
-    validate(1, right(36), right(4), right(34))
-    assert tuner.attack_steps.numpy() == 4
+    validate(1, right(36), right(20), right(24))
+    assert tuner.attack_steps.numpy() == 2
+    validate(2, right(36), right(4), right(34))
+    assert tuner.attack_steps.numpy() == 4 and tuner.classifier.layers[-1].bias.numpy()[0] == 1
+
+
+def test_a_leap_in_training_accuracy_is_validated_at_once(cli, pictures, tmp_path, monkeypatch):
+    accuracies = iter([0.4] * 105 + [0.9] * 95)
+    monkeypatch.setattr(
+        loop, "compile_step", lambda *_: lambda _: {"loss": 1.0, "accuracy": next(accuracies)}
+    )
+    mlp((8, 8, 3)).save(tmp_path / "own.keras")
+    run = tmp_path / "run"
+    cli("finetune", steps=200, dataset=pictures, run_dir=run, encoder=tmp_path / "own.keras")
+    validated = [line["step"] for line in metrics(run) if "val_accuracy" in line]
+    # The average has covered 0.2 of the leap once 0.9ⁿ < 0.6, and 0.2 more once 0.9ⁿ < 0.19.
+    assert validated == [100, 110, 121, 160, 200]
 
 
 def test_running_out_of_memory_becomes_advice(cli, pictures, tmp_path, monkeypatch):

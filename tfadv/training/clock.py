@@ -16,6 +16,8 @@ class Position:
     first_step_seconds: float = 0.0
     validation_seconds: float = 0.0
     validations: int = 0
+    recent_accuracy: float = 0.0
+    lowest_accuracy: float = 1.0  # of `recent_accuracy`, since the last validation
 
 
 class Clock:

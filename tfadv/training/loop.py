@@ -27,6 +27,8 @@ from tfadv.training.trainer import Trainer
 LOG_EVERY = 10
 CHECKPOINT_SECONDS = 30.0
 RAMP = 0.2  # ε rises over this share of a run: at full strength from the start, learning stalls
+_ACCURACY_DECAY = 0.9
+_SUSPICIOUS_LEAP = 0.2
 _log = logging.getLogger(__name__)
 
 
@@ -87,7 +89,8 @@ class TrainingLoop:
                     self._clock.progress(position), interrupted.is_set()
                 )
                 reached = sum(position.progress >= mark for mark in marks)
-                measured = self._validate(reached) if reached > position.validations else {}
+                due = reached > position.validations or self._accuracy_has_leapt()
+                measured = self._validate(reached) if due else {}
                 ends = stop or position.progress >= 1
                 if measured or ends or position.step == 1 or position.step % LOG_EVERY == 0:
                     bar.set_postfix(
@@ -112,6 +115,15 @@ class TrainingLoop:
         if not math.isfinite(results["loss"]):
             raise self._diverged()
         self._recent.append(results)
+        change = results.get("accuracy", 0.0) - position.recent_accuracy
+        position.recent_accuracy += (1 - _ACCURACY_DECAY) * change
+        if position.validations:
+            position.lowest_accuracy = min(position.lowest_accuracy, position.recent_accuracy)
+
+    def _accuracy_has_leapt(self) -> bool:
+        """The first sign of hidden gradients, which can ruin a model within a hundred steps."""
+        rise = self._position.recent_accuracy - self._position.lowest_accuracy
+        return self._monitor.watches_masking and rise > _SUSPICIOUS_LEAP
 
     def _diverged(self) -> RunStopped:
         return RunStopped(
@@ -124,7 +136,7 @@ class TrainingLoop:
         if not all(np.isfinite(weights).all() for weights in self._trainer.get_weights()):
             raise self._diverged()
         measured = self._monitor.validate(position.step)
-        position.validations = reached
+        position.validations, position.lowest_accuracy = reached, position.recent_accuracy
         position.validation_seconds = self._clock.seconds - position.seconds
         position.seconds = self._clock.seconds
         if measured and self._run.writes:

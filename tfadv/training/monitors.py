@@ -28,6 +28,8 @@ _log = logging.getLogger(__name__)
 class Monitor:
     """`state` and `best_weights` are saved in every checkpoint."""
 
+    watches_masking = False
+
     def __init__(self, devices: Devices, batch_size: int) -> None:
         self.devices, self._batch_size = devices, batch_size
         self.state: dict[str, Any] = {}
@@ -53,6 +55,7 @@ class BestClassifier(Monitor):
         super().__init__(devices, batch_size)
         self._tuner, self._val = tuner, val
         self._predict = devices.by_rows(self._predictions)
+        self.watches_masking = tuner.objective.attack == "pgd"
 
     def _predictions(self, rows: tuple[tf.Tensor, ...]) -> tf.Tensor:
         """Columns: clean; then under a strong attack, and under the training attack."""
@@ -68,7 +71,7 @@ class BestClassifier(Monitor):
         if tuner.objective.attack:
             # The margin is not the loss that the model has adapted to.
             candidates.append(attacked(losses.margin, VALIDATION_STEPS))
-        if tuner.objective.attack == "pgd":
+        if self.watches_masking:
             candidates.append(
                 attacked(losses.log_odds, tf.cast(tuner.attack_steps.value, tf.int32))
             )
@@ -84,25 +87,26 @@ class BestClassifier(Monitor):
         score = balanced_accuracy(right.all(1), labels)
         if self._tuner.objective.attack:
             results["val_robust_accuracy"] = score
-        if self._tuner.objective.attack == "pgd":
-            self._answer_masking(balanced_accuracy(right[:, 0] & right[:, 2], labels) - score)
         usable = not is_nearly_one_class(predictions[:, 0], labels)
         rank = [usable, score if usable else 0.0, results["val_accuracy"] * usable]
         if rank >= self.state.get("rank", [False]):
             self.state = {"rank": rank, "kept": {"step": step, **results}}
             self.best_weights = self._tuner.classifier.get_weights()
+        if self.watches_masking:
+            self._answer_masking(balanced_accuracy(right[:, 0] & right[:, 2], labels) - score)
         return results
 
     def _answer_masking(self, gap: float) -> None:
         steps = int(self._tuner.attack_steps.numpy())
-        if (
-            gap > max(_MASKING_GAP, _MASKING_IMAGES / len(self._val[1]))
-            and steps < _MOST_ATTACK_STEPS
-        ):
+        allowed = max(_MASKING_GAP, _MASKING_IMAGES / len(self._val[1]))
+        if gap > allowed and steps < _MOST_ATTACK_STEPS:
             self._tuner.attack_steps.assign(more := min(2 * steps, _MOST_ATTACK_STEPS))
+            # A model that has learned to hide its gradients goes on to fool a longer attack too.
+            self._tuner.classifier.set_weights(self.best_weights)
             _log.warning(
                 "The model resists its %d-step training attack %.0f points better than a longer "
-                "one, so it may be hiding its gradients. Training goes on with %d steps.",
+                "one, so it may be hiding its gradients. Training goes on with %d steps, from the "
+                "best weights so far.",
                 steps,
                 100 * gap,
                 more,
