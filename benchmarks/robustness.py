@@ -67,7 +67,8 @@ def main():
         (dataset, *flags), run = EXPERIMENTS[name].split(), pathlib.Path(options.work_dir, name)
         places = [f"--dataset={options.data}/{dataset}", f"--run_dir={run}"]
         command("--mode=experiment", *places, *flags, quiet=False)
-        models = json.loads((run / "report.json").read_text())["models"]
+        report = json.loads((run / "report.json").read_text())
+        models = report.get("models", [report])
         record(f"robustness_{name}", [summarise(m) | {"flags": EXPERIMENTS[name]} for m in models])
 
 
