@@ -47,8 +47,9 @@ def export(job, stem):
     step = compile_step(trainer, Devices(tf.distribute.get_strategy(), "GPU"))
     batch = tf.constant(job.images), tf.constant(job.labels)
     stem.with_suffix(".mlir").write_text(step.experimental_get_compiler_ir(batch)("stablehlo"))
-    variables = {id(v.handle): v for v in step.get_concrete_function(batch).variables}
-    captured = [variables[id(x)] for x in step.get_concrete_function(batch).captured_inputs]
+    traced = step.get_concrete_function(batch)
+    variables = {id(v.handle): v for v in traced.variables}
+    captured = [variables[id(x)] for x in traced.captured_inputs]
     content = {
         "variables": [(float(np.mean(v)), float(np.std(v))) for v in captured],
         "shape": describe(trainer.encoder if job.work == "byol" else network)["shape"],

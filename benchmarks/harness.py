@@ -52,7 +52,8 @@ def median_seconds(function, budget=4.0, prepare=None):
     """
     times = []
     while len(times) < 3 or sum(times[1:]) < budget:
-        times.append(timed(function, *[prepare()] if prepare else [])[1])
+        arguments = [prepare()] if prepare else []
+        times.append(timed(function, *arguments)[1])
     return statistics.median(times[1:])
 
 

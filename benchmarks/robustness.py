@@ -12,12 +12,11 @@ import pathlib
 from benchmarks.harness import RESULTS, command, machine, record, show
 
 _PAPER = "--encoder=small --image_size=64 --max_examples=420"
-_PGD10, _TRADES, _BYOL = (
-    f"--recipe=benchmarks/recipes/{n}.toml" for n in ("pgd10", "trades", "byol")
-)
 _BUDGETS = {"4": "eurosat --epsilon=4/255", "8": "eurosat --epsilon=8/255", "ucmerced": "ucmerced"}
 # The methods of `compare` one at a time, so that each result is kept as soon as it is known.
-_METHODS = {"robust": "--recipe=robust", "pgd10": _PGD10, "trades": _TRADES, "byol": _BYOL}
+_METHODS = {"robust": "--recipe=robust"} | {
+    name: f"--recipe=benchmarks/recipes/{name}.toml" for name in ("pgd10", "trades", "byol")
+}
 EXPERIMENTS = {
     **{
         f"{method}_{budget}": f"{data} {recipe} --minutes=15"
