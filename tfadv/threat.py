@@ -19,6 +19,11 @@ def per_image(values: Any) -> tf.Tensor:
     return tf.reshape(values, [-1, 1, 1, 1])
 
 
+def choose(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
+    """`tf.where` with one condition an image."""
+    return tf.compat.v1.where(condition, chosen, otherwise)
+
+
 def finite(gradient: tf.Tensor) -> tf.Tensor:
     """Zero in place of NaN and infinity, so that an attack goes on with the values that work."""
     # Grappler moves `is_finite` ahead of a transposition, and oneDNN then prints an error.
@@ -83,6 +88,12 @@ class ThreatModel:
 
     def ceiling(self, x: tf.Tensor) -> Any:
         return tf.sign(x) if self.keep_nodata else 1.0
+
+    def mean_colour(self, x: tf.Tensor) -> tf.Tensor:
+        """Each band's mean where it has data, shaped to broadcast over `x`."""
+        if not self.keep_nodata:
+            return tf.reduce_mean(x, (1, 2), keepdims=True)
+        return tf.math.divide_no_nan(*(tf.reduce_sum(z, (1, 2), True) for z in (x, tf.sign(x))))
 
     def clip(self, candidate: tf.Tensor, x: tf.Tensor) -> tf.Tensor:
         """The nearest valid image, whatever its distance from `x`."""

@@ -126,10 +126,14 @@ def test_training_gradients_and_moving_statistics(name, recompute):
         return [loss, *tape.gradient(loss, model.trainable_weights)]
 
     (ours, x), (theirs, _) = built(name), built(name)
+    # Rounding can put a value on either side of ReLU's kink, which moves gradients by percents.
+    for layer in ours.layers + theirs.layers:
+        if isinstance(layer, layers.Activation):
+            layer.activation = keras.activations.softplus
     actual = tf.function(lambda: step(Program(ours, recompute).train, ours, x), autograph=False)()
     expected = step(lambda x: theirs(x, training=True), theirs, x)
     for a, b in zip(actual + ours.get_weights(), expected + theirs.get_weights(), strict=True):
-        assert_close(a, b, 1e-3)
+        assert_close(a, b)
 
 
 def test_a_subclassed_model_is_simply_called():

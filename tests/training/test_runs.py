@@ -249,3 +249,16 @@ def test_a_users_classifier_lends_the_features_beneath_its_head(cli, pictures, t
     flags = {"dataset": pictures, "run_dir": tmp_path / "run", "encoder": tmp_path / "own.keras"}
     cli("finetune", steps=1, objective="mixed", **flags)
     assert [w.shape for w in saved_weights(tmp_path / "run")[-2:]] == [(24, 4), (4,)]
+
+
+def test_validation_is_not_fooled_by_a_model_that_only_resists_noisy_attacks():
+    def erased(x):
+        return keras.ops.cast(keras.ops.std(x, (1, 2, 3))[:, None] < 1e-3, "float32")
+
+    images = keras.Input((6, 6, 1))
+    model = keras.Model(images, keras.layers.Dense(2)(keras.layers.Lambda(erased)(images)))
+    model.set_weights([np.array([[0.0, 2.0]]), np.array([1.0, 0.0])])
+    x = 0.5 + np.random.default_rng(0).uniform(-0.01, 0.01, (8, 6, 6, 1)).astype("f4")
+    val = (x, np.zeros(8, "i4"))
+    monitor = monitors.BestClassifier(tfadv.FineTuner(model), val, local_devices(), 8)
+    assert monitor.validate(1) == {"val_accuracy": 1.0, "val_robust_accuracy": 0.0}

@@ -12,7 +12,7 @@ from tfadv.attacks import base
 from tfadv.attacks.ascent import ascend, raw_input_gradient
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
-from tfadv.threat import ThreatModel, per_image
+from tfadv.threat import ThreatModel, choose, per_image
 
 TargetedLoss = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 _MOMENTUM = 0.25
@@ -110,7 +110,7 @@ def _step(
 
     (loss, fallen), gradient = raw_input_gradient(loss_fn, state["current"])
     new = base.keep_highest(state, state["current"], loss, fallen)
-    best_gradient = base.choose(loss > state["loss"], gradient, state["best_gradient"])
+    best_gradient = choose(loss > state["loss"], gradient, state["best_gradient"])
     rises = state["rises"] + tf.cast(loss > state["last_loss"], tf.float32)
 
     review = span > 0
@@ -120,8 +120,8 @@ def _step(
     current, gradient = tf.cond(
         review,
         lambda: (
-            base.choose(halve, new["best"], state["current"]),
-            base.choose(halve, best_gradient, gradient),
+            choose(halve, new["best"], state["current"]),
+            choose(halve, best_gradient, gradient),
         ),
         lambda: (state["current"], gradient),
     )

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.config import NORMS
 from tfadv.seeds import Seeds
-from tfadv.threat import ThreatModel, per_image
+from tfadv.threat import ThreatModel, choose, per_image
 
 BISECTIONS = 12
 
@@ -33,11 +33,6 @@ class Attack:
     def options(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, int | float)}
-
-
-def choose(condition: tf.Tensor, chosen: tf.Tensor, otherwise: tf.Tensor) -> tf.Tensor:
-    """`tf.where` with one condition an image."""
-    return tf.compat.v1.where(condition, chosen, otherwise)
 
 
 def filled(x: np.ndarray, value: float) -> np.ndarray:

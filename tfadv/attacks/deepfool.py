@@ -9,7 +9,7 @@ from tfadv import losses
 from tfadv.attacks import base
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
-from tfadv.threat import IMAGE_AXES, ThreatModel, finite
+from tfadv.threat import IMAGE_AXES, ThreatModel, choose, finite
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +44,7 @@ def _step(victim: Victim, threat: ThreatModel, overshoot: float, state: Rows, _:
         distance = gain / tf.reduce_sum(gradient * threat.direction(gradient), IMAGE_AXES)
         better = distance < nearest[0]
         return tuple(
-            base.choose(better, new, old)
+            choose(better, new, old)
             for new, old in zip((distance, gain, gradient), nearest, strict=True)
         )
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tfadv.attacks import base
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
-from tfadv.threat import ThreatModel, per_image, unit_l2
+from tfadv.threat import ThreatModel, choose, per_image, unit_l2
 
 _PROBES_AT_ONCE = 16
 _START_TRIES = 100
@@ -88,7 +88,7 @@ def _jump(victim: Victim, threat: ThreatModel, state: Rows, number: tf.Tensor) -
     jump = state["jump"] * 0.5 ** tf.cast(number, tf.float32)
     images = threat.clip(state["best"] + jump, state["x"])
     fallen = victim.fallen(victim.logits(images), state["y"])
-    return {"best": base.choose(fallen, images, state["best"]), "done": fallen}
+    return {"best": choose(fallen, images, state["best"]), "done": fallen}
 
 
 def _estimate_normal(

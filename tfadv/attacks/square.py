@@ -10,7 +10,7 @@ from tfadv import losses
 from tfadv.attacks import base
 from tfadv.attacks.victim import Rows, Victim
 from tfadv.seeds import Seeds
-from tfadv.threat import IMAGE_AXES, ThreatModel, unit_l2
+from tfadv.threat import IMAGE_AXES, ThreatModel, choose, unit_l2
 
 # The square's area halves after each of these queries, out of 10,000.
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -66,7 +66,7 @@ def _propose_linf(
     candidate = project(best + change)
     # A square that already has these signs would waste the query, so it gets the opposite ones.
     wasted = tf.reduce_all(candidate == best, IMAGE_AXES)
-    return base.choose(wasted, project(best - change), candidate)
+    return choose(wasted, project(best - change), candidate)
 
 
 def _propose_l2(

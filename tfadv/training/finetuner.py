@@ -15,6 +15,10 @@ from tfadv.threat import ThreatModel
 from tfadv.training.objectives import Objective, build_objective
 from tfadv.training.trainer import Trainer, batch_mean, checked_images
 
+# A short attack from a noisy start finds only noisy changes, and the model learns to rely on that.
+_SHORT_ATTACK = 4
+_SMOOTH_SHARE = 0.5
+
 
 class FineTuner(Trainer):
     """`fit` it on batches of (images in [0, 1], labels). `classifier` is trained in place.
@@ -38,6 +42,7 @@ class FineTuner(Trainer):
         self.classifier, self.program = classifier, Program(classifier, recompute)
         self.objective = build_objective(objective) if isinstance(objective, str) else objective
         self.augmentation = augmentation
+        self._mixes_smooth = attack_steps <= _SHORT_ATTACK
         self.classes = max(classifier.outputs[0].shape[-1], 2)
         self.built = True
         self.compile()
@@ -69,7 +74,8 @@ class FineTuner(Trainer):
             return images
         frozen = self.program.frozen(self.precision.attack)
         loss = self.objective.attack_loss(lambda x: beneath_activation(frozen(x)), images, targets)
-        budget = (1, None) if self.objective.attack == "fgsm" else (steps, seeds)
+        smooth = seeds.fold(2).uniform([]) < _SMOOTH_SHARE if self._mixes_smooth else None
+        budget = () if self.objective.attack == "fgsm" else (steps, seeds, smooth)
         return maximize(lambda x: self.scaled(loss(x)), images, threat, *budget)
 
     def _train_logits(self, images: tf.Tensor) -> tf.Tensor:

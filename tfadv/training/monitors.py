@@ -1,5 +1,6 @@
 """What is measured on held-back images during a run, and what is done about it."""
 
+import functools
 import logging
 from typing import Any
 
@@ -17,6 +18,7 @@ from tfadv.training.finetuner import FineTuner
 
 Labelled = tuple[np.ndarray, np.ndarray]
 VALIDATION_STEPS = 10
+_SMOOTH_STEPS = 4
 _MASKING_GAP = 0.12
 _MASKING_IMAGES = 4  # a gap of fewer is chance
 _MOST_ATTACK_STEPS = 10
@@ -58,24 +60,26 @@ class BestClassifier(Monitor):
         self.watches_masking = tuner.objective.attack == "pgd"
 
     def _predictions(self, rows: tuple[tf.Tensor, ...]) -> tf.Tensor:
-        """Columns: clean; then under a strong attack, and under the training attack."""
+        """Columns: clean; then under a long attack, and under one as short as in training."""
         images, labels, numbers = rows
         tuner = self._tuner
-        model = tuner.program.frozen()
+        model, seeds = tuner.program.frozen(), Seeds.of(tuner.seed, numbers)
 
-        def attacked(loss: Any, steps: Any) -> tf.Tensor:
-            seeds = Seeds.of(tuner.seed, numbers)
-            return maximize(lambda x: loss(model(x), labels), images, tuner.threat, steps, seeds)
+        def attacked(loss: Any, noisy_steps: Any, smooth_steps: Any) -> tf.Tensor:
+            """The answer after a noisy attack if it is wrong, or else after a smooth one."""
+            climb = functools.partial(maximize, lambda x: loss(model(x), labels), images)
+            noisy = tf.argmax(model(climb(tuner.threat, noisy_steps, seeds)), -1, tf.int32)
+            found = climb(tuner.threat, smooth_steps, smooth=tf.ones_like(labels, tf.bool))
+            return tf.where(noisy == labels, tf.argmax(model(found), -1, tf.int32), noisy)
 
-        candidates = [images]
+        columns = [tf.argmax(model(images), -1, tf.int32)]
         if tuner.objective.attack:
             # The margin is not the loss that the model has adapted to.
-            candidates.append(attacked(losses.margin, VALIDATION_STEPS))
+            columns.append(attacked(losses.margin, VALIDATION_STEPS, _SMOOTH_STEPS))
         if self.watches_masking:
-            candidates.append(
-                attacked(losses.log_odds, tf.cast(tuner.attack_steps.value, tf.int32))
-            )
-        return tf.stack([tf.argmax(model(x), -1) for x in candidates], 1)
+            steps = tf.cast(tuner.attack_steps.value, tf.int32)
+            columns.append(attacked(losses.log_odds, steps, tf.minimum(steps, _SMOOTH_STEPS)))
+        return tf.stack(columns, 1)
 
     def validate(self, step: int) -> dict[str, float]:
         images, labels = self._val

@@ -15,6 +15,7 @@ from tfadv.models.card import ModelCard
 from tfadv.models.encoders import BandStatistics, adapt_encoder, at_size, build_encoder, encoder_of
 from tfadv.models.keras_files import find_keras_file, load_keras
 from tfadv.threat import threat_from
+from tfadv.training.objectives import build_objective
 
 # Minutes on a CPU from which each encoder is worth its cost.
 _CPU_ENCODERS = ((90, "sym_large"), (5, "sym_medium"), (0, "sym_small"))
@@ -41,7 +42,7 @@ class Choices:
     def of(cls, config: Config, device_kind: str, stored: dict[str, Any] | None) -> "Choices":
         if stored:
             return cls(stored["automatic_encoder"], stored.get("damps_faint_bands", False))
-        attacked = config.mode == "pretrain" or config.objective != "standard"
+        attacked = config.mode == "pretrain" or bool(build_objective(config.objective).attack)
         return cls(automatic_encoder(config, device_kind), attacked and config.norm == "linf")
 
 
