@@ -10,17 +10,32 @@ import json
 import pathlib
 
 from benchmarks.harness import RESULTS, command, machine, record, show
+from tfadv.recipes import FLAGS_DIR
 
 _PAPER = "--encoder=small --image_size=64 --max_examples=420"
 _BUDGETS = {"4": "eurosat --epsilon=4/255", "8": "eurosat --epsilon=8/255", "ucmerced": "ucmerced"}
-# The methods of `compare` one at a time, so that each result is kept as soon as it is known.
-_METHODS = {"robust": "--recipe=robust"} | {
-    name: f"--recipe=benchmarks/recipes/{name}.toml" for name in ("pgd10", "trades", "byol")
+_BASELINES = {
+    "pgd10": '"PGD-10 training"',
+    "trades": "TRADES",
+    "byol": '"adversarial BYOL + PGD-10 training"',
 }
+# The baselines' own settings are compared on the validation images.
+_SEARCH = f"{_BUDGETS['4']} --minutes=2.5 --split=val"
+_SEARCHED = {
+    "pgd10": ("optimizer=muon", "optimizer=adam", "weight_decay=0.5"),
+    "trades": ("trades_beta=6", "trades_beta=3"),
+    "byol": ("optimizer=muon",),
+}
+# What follows a + scores the same run again.
 EXPERIMENTS = {
     **{
-        f"{method}_{budget}": f"{data} {recipe} --minutes=15"
-        for method, recipe in _METHODS.items()
+        f"{method}_search_{setting.replace('=', '_')}": f"{_SEARCH} --{setting}"
+        for method, settings in _SEARCHED.items()
+        for setting in settings
+    },
+    **{
+        f"{method}_{budget}": f"{data} --minutes=15"
+        for method in ("robust", *_BASELINES)
         for budget, data in _BUDGETS.items()
     },
     **{
@@ -32,8 +47,16 @@ EXPERIMENTS = {
         f"robust_{budget}_{minutes}min": f"{_BUDGETS[budget]} --minutes={minutes}"
         for budget, minutes in (("4", 2), ("8", 2), ("4", 5), ("8", 5), ("4", 60))
     },
+    **{f"{method}_ucmerced_5min": "ucmerced --minutes=5" for method in ("robust", "pgd10")},
+    # On the validation images, the search's short run beats 15 minutes, which overfit.
+    "pgd10_4_short": f"{_BUDGETS['4']} --encoder=sym_small --steps=360",
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"eurosat --recipe=paper_resisc45 --minutes=10 {_PAPER}",
+}
+EXPERIMENTS |= {
+    f"{run}+{attacks}200": f"{EXPERIMENTS[run]} --attacks={attacks} --max_examples=200"
+    for run in ("robust_4", "robust_8_seed1")
+    for attacks in ("fast", "autoattack")
 }
 _KEPT = (
     *("model", "n", "epsilon", "suite", "training_seconds", "failed_checks"),
@@ -53,19 +76,31 @@ def summarise(model):
     }
 
 
+def recipe_flags(name, work_dir):
+    """A baseline is one method of `compare`, run alone so that its result is kept at once."""
+    if (title := _BASELINES.get(method := name.split("_")[0])) is None:
+        return []
+    tables = (FLAGS_DIR / "recipes/compare.toml").read_text().split("\n\n")
+    work_dir.mkdir(parents=True, exist_ok=True)
+    path = work_dir / f"{method}.toml"
+    path.write_text(next(table for table in tables if table.startswith(f"[methods.{title}]")))
+    return [f"--recipe={path}"]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", required=True)
-    parser.add_argument("--work_dir", default="runs/robustness")
+    parser.add_argument("--work_dir", default="runs/robustness", type=pathlib.Path)
     parser.add_argument("--only", default=",".join(EXPERIMENTS))
     options = parser.parse_args()
     show(machine())
     for name in options.only.split(","):
         if (RESULTS / f"robustness_{name}.json").exists():
             continue
-        (dataset, *flags), run = EXPERIMENTS[name].split(), pathlib.Path(options.work_dir, name)
+        (dataset, *flags), run = EXPERIMENTS[name].split(), options.work_dir / name.split("+")[0]
         places = [f"--dataset={options.data}/{dataset}", f"--run_dir={run}"]
-        command("--mode=experiment", *places, *flags, quiet=False)
+        recipe = recipe_flags(name, options.work_dir)
+        command("--mode=experiment", *places, *recipe, *flags, quiet=False)
         report = json.loads((run / "report.json").read_text())
         models = report.get("models", [report])
         record(f"robustness_{name}", [summarise(m) | {"flags": EXPERIMENTS[name]} for m in models])
