@@ -34,8 +34,7 @@ lint: $(VENV)/installed-lint
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.inference --dataset=$(DATASET)
-	$(BIN)/python -m benchmarks.attacks --dataset=$(DATASET) --part=six
-	$(BIN)/python -m benchmarks.attacks --dataset=$(DATASET) --part=ensembles --images=160
+	$(BIN)/python -m benchmarks.attacks --dataset=$(DATASET)
 	$(BIN)/python -m benchmarks.interfaces
 	$(BIN)/python -m benchmarks.scale
 

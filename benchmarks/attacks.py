@@ -209,17 +209,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dataset", default="demo")
     parser.add_argument("--work_dir", default="runs/benchmarks")
-    parser.add_argument("--images", type=int, default=500)
+    parser.add_argument("--images", type=int, help="500 for six, 160 for ensembles")
     parser.add_argument("--part", choices=("ensembles", "six"))
     parser.add_argument("--models", default=",".join(MODELS))
     options = parser.parse_args()
     show(machine())
-    for part in (six, ensembles):
+    for part, images in ((six, 500), (ensembles, 160)):
         if options.part in (None, part.__name__):
             rows = []
             for name in options.models.split(","):
                 path = train(name, options)
-                data, _ = isolated(load_images, path, options.dataset, options.images)
+                data, _ = isolated(load_images, path, options.dataset, options.images or images)
                 rows += map(show, part(name, path, *data))
                 record(f"attacks_{part.__name__}", rows)
 
