@@ -12,7 +12,7 @@ import pathlib
 from benchmarks.harness import RESULTS, command, machine, record, show
 from tfadv.recipes import FLAGS_DIR
 
-_PAPER = "--encoder=small --image_size=64 --max_examples=420"
+_PAPER = "--encoder=small --image_size=64"
 _BUDGETS = {"4": "eurosat --epsilon=4/255", "8": "eurosat --epsilon=8/255", "ucmerced": "ucmerced"}
 _BASELINES = {
     "pgd10": '"PGD-10 training"',
@@ -51,7 +51,8 @@ EXPERIMENTS = {
     # On the validation images, the search's short run beats 15 minutes, which overfit.
     "pgd10_4_short": f"{_BUDGETS['4']} --encoder=sym_small --steps=360",
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
-    "paper_resisc45": f"eurosat --recipe=paper_resisc45 --minutes=10 {_PAPER}",
+    "paper_resisc45": f"{_BUDGETS['8']} --recipe=paper_resisc45 --steps=1200 {_PAPER} "
+    "--max_examples=200 --attack_options=hopskipjump.steps=5",
 }
 EXPERIMENTS |= {
     f"{run}+{attacks}200": f"{EXPERIMENTS[run]} --attacks={attacks} --max_examples=200"

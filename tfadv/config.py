@@ -116,7 +116,10 @@ class Config:
         "Training", None, "Peak rate. The default suits the optimizer.", positive=True
     )
     weight_decay: float | None = _setting(
-        "Training", None, "Decoupled decay of kernels. The default suits the optimizer.", least=0
+        "Training",
+        None,
+        "Decoupled decay of kernels. The default suits the optimizer and the number of images.",
+        least=0,
     )
     trades_beta: float = _setting("Training", 6.0, "Weight of the TRADES robust term.", least=0)
     clean_weight: float = _setting(
@@ -125,6 +128,12 @@ class Config:
         "Share of the pgd loss taken on clean images. More buys clean accuracy with robust.",
         least=0,
         most=1,
+    )
+    overshoot: float = _setting(
+        "Training",
+        0.0,
+        "For pgd on few images: how much longer to make a change that an image withstands.",
+        least=0,
     )
     target_decay: float = _setting(
         "Training", 0.99, "BYOL's moving-average rate τ.", least=0, most=1

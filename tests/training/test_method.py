@@ -135,6 +135,19 @@ def test_objectives_match_their_closed_forms_on_a_linear_model(name):
         )
 
 
+def test_overshoot_lengthens_only_the_changes_that_an_image_withstands():
+    model, kernel = linear_model(classes=2)
+    x, y = images_for(model, 8)
+    towards_one = np.sign(kernel[:, 1] - kernel[:, 0])
+    gaps = np.abs(np.diff(model(x).numpy()))[:, 0]
+    threat = ThreatModel("linf", float(np.median(gaps) / np.abs(np.diff(kernel)).sum()))
+    tuner = FineTuner(model, build_objective("pgd", overshoot=0.5), threat, attack_steps=10)
+    found = tuner.perturb(threat, 10, x, tf.one_hot(y, 2), Seeds.of(0, range(8)))
+    lengths = threat.epsilon * np.where(gaps > np.median(gaps), 1.5, 1) * (1 - 2 * y)
+    expected = np.clip(x + np.outer(lengths, towards_one).reshape(x.shape), 0, 1)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 def test_a_weight_that_the_model_never_uses_does_not_stop_training():
     class Spare(keras.layers.Flatten):
         def build(self, _):

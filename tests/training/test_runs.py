@@ -14,6 +14,7 @@ from tests.support import QUICK, mlp, pattern, save_picture, saved_weights, spaw
 from tfadv.data.examples import Example
 from tfadv.distribute import local_devices
 from tfadv.models.keras_files import load_keras
+from tfadv.modes import finetune
 from tfadv.runs import RunDir
 from tfadv.training import loop, monitors
 
@@ -38,6 +39,28 @@ def test_a_finished_run_holds_what_the_manual_says(trained, pictures):
     assert card.learned == {Example(str(p)).read().digest for p in pictures.glob("train/*/*")}
     assert all(type(layer).__module__.startswith("keras.") for layer in model._flatten_layers())
     assert card.training["validation"]["val_robust_accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("scarcity", "flags", "decay", "overshoot"),
+    [
+        (1, {}, 0.8, 0.6),
+        (1 / 3, {}, 0.2, 0.2),
+        (1, {"weight_decay": 0.3}, 0.3, 0.6),
+        (1, {"objective": "standard"}, 0.1, 0),
+        (1, {"linear_probe": True}, 0.1, 0.6),
+    ],
+)
+def test_few_images_get_more_decay_and_overshoot(
+    cli, pictures, tmp_path, monkeypatch, scarcity, flags, decay, overshoot
+):
+    assert [*map(finetune.scarcity_of, (40, 1000, 4000, 10**5))] == pytest.approx([1, 1, 1 / 3, 0])
+    tuners = []
+    monkeypatch.setattr(finetune, "scarcity_of", {40: scarcity}.get)
+    monkeypatch.setattr(finetune.Stage, "train", lambda _, tuner, *rest: tuners.append(tuner))
+    cli("finetune", *QUICK, dataset=pictures, run_dir=tmp_path, overshoot=0.6, **flags)
+    assert tuners[0].optimizer.weight_decay == pytest.approx(decay)
+    assert tuners[0].objective.overshoot == pytest.approx(overshoot)
 
 
 def test_killed_and_interrupted_runs_end_on_the_weights_of_an_unbroken_one(cli, pictures, tmp_path):

@@ -15,6 +15,8 @@ from tfadv.training.objectives import build_objective
 from tfadv.training.stage import Stage, open_stage
 from tfadv.training.teacher import load_teacher, pseudo_labels
 
+_FEW_IMAGES, _ENOUGH_IMAGES = 1000, 8000
+
 
 def run(config: Config, devices: Devices, started: float) -> None:
     train(config, devices, started)
@@ -37,9 +39,9 @@ def _finetune(stage: Stage) -> None:
     if trained != classes:
         missing = min(set(classes) - set(trained))
         raise UserError(f"The class '{missing}' has validation images but no training images.")
-    tuner = _build_tuner(stage)
+    unlabeled = catalog["unlabeled"] if config.teacher else []
+    tuner = _build_tuner(stage, scarcity_of(len(catalog["train"]) + len(unlabeled)))
     teacher = load_teacher(config.teacher, classes) if config.teacher else None
-    unlabeled = catalog["unlabeled"] if teacher else []
     store = stage.store(catalog["train"] + unlabeled)
     targets = np.eye(len(classes), dtype=np.float32)[label_numbers(catalog["train"], classes)]
     if teacher and unlabeled:
@@ -53,9 +55,16 @@ def _finetune(stage: Stage) -> None:
     stage.train(tuner, monitor, stream, tuner.classifier, classes, inherited)
 
 
-def _build_tuner(stage: Stage) -> FineTuner:
+def scarcity_of(images: int) -> float:
+    """From 1 for so few images that a robust model learns them by heart, to 0 for enough."""
+    return float(np.interp(np.log(images), np.log([_FEW_IMAGES, _ENOUGH_IMAGES]), [1, 0]))
+
+
+def _build_tuner(stage: Stage, scarcity: float) -> FineTuner:
     config, start = stage.config, stage.start
-    objective = build_objective(config.objective, **vars(config))
+    settings = vars(config) | {"overshoot": scarcity * config.overshoot}
+    objective = build_objective(config.objective, **settings)
+    overfits = objective.attack and not config.linear_probe
     with stage.devices.strategy.scope():
         classifier = build_classifier(start.encoder, len(stage.class_names))
         if start.head and start.card.class_names == stage.class_names:
@@ -64,5 +73,6 @@ def _build_tuner(stage: Stage) -> FineTuner:
             start.encoder.trainable = False
         tuner = FineTuner(classifier, objective, **stage.trainer_options())
         gentle = start.outside_weights and not config.linear_probe
-        stage.compile(tuner, "adam" if gentle else "muon", classifier.trainable_weights)
+        weights = classifier.trainable_weights
+        stage.compile(tuner, "adam" if gentle else "muon", weights, scarcity if overfits else 0.0)
     return tuner

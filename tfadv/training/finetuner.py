@@ -11,7 +11,7 @@ from tfadv.distribute import Precision
 from tfadv.models.logits import beneath_activation
 from tfadv.models.program import Program
 from tfadv.seeds import Seeds
-from tfadv.threat import ThreatModel
+from tfadv.threat import ThreatModel, per_image
 from tfadv.training.objectives import Objective, build_objective
 from tfadv.training.trainer import Trainer, batch_mean, checked_images
 
@@ -73,10 +73,20 @@ class FineTuner(Trainer):
         if self.objective.attack is None:
             return images
         frozen = self.program.frozen(self.precision.attack)
-        loss = self.objective.attack_loss(lambda x: beneath_activation(frozen(x)), images, targets)
+
+        def model(x: tf.Tensor) -> tf.Tensor:
+            return beneath_activation(frozen(x))
+
+        loss = self.objective.attack_loss(model, images, targets)
         smooth = seeds.fold(2).uniform([]) < _SMOOTH_SHARE if self._mixes_smooth else None
         budget = () if self.objective.attack == "fgsm" else (steps, seeds, smooth)
-        return maximize(lambda x: self.scaled(loss(x)), images, threat, *budget)
+        found = maximize(lambda x: self.scaled(loss(x)), images, threat, *budget)
+        if not self.objective.overshoot:
+            return found
+        # A margin that only just holds on a training image does not hold on a new one.
+        stands = tf.cast(tf.argmax(model(found), -1) == tf.argmax(targets, -1), tf.float32)
+        further = per_image(self.objective.overshoot * stands) * (found - images)
+        return threat.clip(found + further, images)
 
     def _train_logits(self, images: tf.Tensor) -> tf.Tensor:
         return beneath_activation(self.program.train(images, self.precision.update))

@@ -27,11 +27,13 @@ class Objective:
     """Cross-entropy on adversarial images, with `clean_weight` of it on clean ones instead.
 
     `attack` is None, "fgsm" (one step from the image) or "pgd" (several, from a random start).
+    An image that withstands the attack has its change lengthened by the share `overshoot`.
     `targets` are class probabilities, and `model` maps images to logits.
     """
 
     attack: str | None = "pgd"
     clean_weight: float = 0.0
+    overshoot: float = dataclasses.field(default=0.0, kw_only=True)
 
     def attack_loss(self, model: Logits, x: tf.Tensor, targets: tf.Tensor) -> AttackLoss:
         labels = tf.argmax(targets, -1)
@@ -71,7 +73,9 @@ OBJECTIVES: dict[str, Callable[..., Objective]] = {
     "standard": lambda **_: Objective(attack=None),
     "fgsm": lambda **_: Objective(attack="fgsm"),
     "mixed": lambda **_: Objective(attack="fgsm", clean_weight=0.5),
-    "pgd": lambda clean_weight=0.0, **_: Objective(clean_weight=clean_weight),
+    "pgd": lambda clean_weight=0.0, overshoot=0.0, **_: Objective(
+        clean_weight=clean_weight, overshoot=overshoot
+    ),
     "trades": lambda trades_beta=6.0, **_: Trades(beta=trades_beta),
 }
 

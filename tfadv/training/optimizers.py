@@ -8,6 +8,7 @@ import tensorflow as tf
 
 # Peak learning rate and decoupled weight decay.
 DEFAULTS = {"adam": (1e-3, 0.05), "sgd": (0.05, 5e-3), "muon": (2.5e-2, 0.1)}
+_SCARCE_MUON_DECAY = 8  # times the usual
 _WARM_UP = 0.05
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -58,9 +59,15 @@ def _orthogonal(matrix: tf.Tensor) -> tf.Tensor:
 
 
 def build_optimizer(
-    name: str, learning_rate: float | None = None, weight_decay: float | None = None
+    name: str,
+    learning_rate: float | None = None,
+    weight_decay: float | None = None,
+    scarcity: float = 0.0,
 ) -> keras.optimizers.Optimizer:
+    """`scarcity`, from 0 to 1, raises Muon's default decay against overfitting."""
     usual_rate, usual_decay = DEFAULTS[name]
+    if name == "muon":
+        usual_decay *= _SCARCE_MUON_DECAY**scarcity
     options = {
         "learning_rate": learning_rate or usual_rate,
         "weight_decay": usual_decay if weight_decay is None else weight_decay,

@@ -88,10 +88,12 @@ class Stage:
             "recompute": self.config.recompute,
         }
 
-    def compile(self, trainer: Trainer, usual_optimizer: str, weights: list[Any]) -> None:
+    def compile(
+        self, trainer: Trainer, usual_optimizer: str, weights: list[Any], scarcity: float = 0.0
+    ) -> None:
         config = self.config
         name = usual_optimizer if config.optimizer == "auto" else config.optimizer
-        trainer.compile(build_optimizer(name, config.learning_rate, config.weight_decay))
+        trainer.compile(build_optimizer(name, config.learning_rate, config.weight_decay, scarcity))
         trainer.optimizer.build(weights)
 
     def train(
