@@ -45,6 +45,12 @@ setup(
         "keras-cv": ["keras-cv==0.9.0", "keras<3.16"],
         "test": ["hypothesis", "pytest", "pytest-xdist", "scipy", "tifffile"],
         "lint": ["import-linter", "mypy", "ruff"],
-        "bench": ["adversarial-robustness-toolbox", "foolbox", "pyautoattack", "torch"],
+        "bench": [
+            "adversarial-robustness-toolbox",
+            "foolbox",
+            "matplotlib",
+            "pyautoattack",
+            "torch",
+        ],
     },
 )

@@ -33,7 +33,7 @@ MINIMUM_NORM = ("cw", "deepfool", "hopskipjump")
 def train(name, options):
     run = pathlib.Path(options.work_dir, name)
     flags = [f"--dataset={options.dataset}", f"--run_dir={run}", "--image_size=32", "--steps=300"]
-    command("--mode=finetune", "--encoder=small", *flags, *MODELS[name])
+    command("--mode=finetune", "--encoder=small", "--weight_decay=0.1", *flags, *MODELS[name])
     return str(run / "classifier.keras")
 
 

@@ -21,18 +21,18 @@ _BASELINES = {
 }
 # The baselines' own settings are compared on the validation images.
 _SEARCH = f"{_BUDGETS['4']} --minutes=2.5 --split=val"
+_LIGHT_DECAY = "--weight_decay=0.1"
 _SEARCHED = {
-    "pgd10": ("optimizer=muon", "optimizer=adam", "weight_decay=0.5"),
-    "trades": ("trades_beta=6", "trades_beta=3"),
-    "byol": ("optimizer=muon",),
+    "pgd10_search_optimizer_muon": _LIGHT_DECAY,
+    "pgd10_search_optimizer_adam": "--optimizer=adam",
+    "pgd10_search_weight_decay_0.5": "--weight_decay=0.5",
+    "trades_search_trades_beta_6": _LIGHT_DECAY,
+    "trades_search_trades_beta_3": f"--trades_beta=3 {_LIGHT_DECAY}",
+    "byol_search_optimizer_muon": f"--optimizer=muon {_LIGHT_DECAY}",
 }
 # What follows a + scores the same run again.
 EXPERIMENTS = {
-    **{
-        f"{method}_search_{setting.replace('=', '_')}": f"{_SEARCH} --{setting}"
-        for method, settings in _SEARCHED.items()
-        for setting in settings
-    },
+    **{name: f"{_SEARCH} {flags}" for name, flags in _SEARCHED.items()},
     **{
         f"{method}_{budget}": f"{data} --minutes=15"
         for method in ("robust", *_BASELINES)
@@ -47,12 +47,11 @@ EXPERIMENTS = {
         f"robust_{budget}_{minutes}min": f"{_BUDGETS[budget]} --minutes={minutes}"
         for budget, minutes in (("4", 2), ("8", 2), ("4", 5), ("8", 5), ("4", 60))
     },
-    **{f"{method}_ucmerced_5min": "ucmerced --minutes=5" for method in ("robust", "pgd10")},
-    # On the validation images, the search's short run beats 15 minutes, which overfit.
-    "pgd10_4_short": f"{_BUDGETS['4']} --encoder=sym_small --steps=360",
+    "pgd10_4_light_decay": f"{_BUDGETS['4']} --minutes=15 {_LIGHT_DECAY}",
+    "pgd10_4_short": f"{_BUDGETS['4']} --encoder=sym_small --steps=360 {_LIGHT_DECAY}",
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"{_BUDGETS['8']} --recipe=paper_resisc45 --steps=1200 {_PAPER} "
-    "--max_examples=200 --attack_options=hopskipjump.steps=5",
+    "--max_examples=200 --attack_options=cw.searches=3,hopskipjump.steps=5",
 }
 EXPERIMENTS |= {
     f"{run}+{attacks}200": f"{EXPERIMENTS[run]} --attacks={attacks} --max_examples=200"
