@@ -34,7 +34,8 @@ _SEARCHED = {
 EXPERIMENTS = {
     **{name: f"{_SEARCH} {flags}" for name, flags in _SEARCHED.items()},
     **{
-        f"{method}_{budget}": f"{data} --minutes=15"
+        # Muon pre-trains much better than the paper's Adam in this time.
+        f"{method}_{budget}": f"{data} --minutes=15" + " --optimizer=muon" * (method == "byol")
         for method in ("robust", *_BASELINES)
         for budget, data in _BUDGETS.items()
     },
