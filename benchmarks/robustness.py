@@ -48,8 +48,6 @@ EXPERIMENTS = {
         f"robust_{budget}_{minutes}min": f"{_BUDGETS[budget]} --minutes={minutes}"
         for budget, minutes in (("4", 2), ("8", 2), ("4", 5), ("8", 5), ("4", 60))
     },
-    "pgd10_4_light_decay": f"{_BUDGETS['4']} --minutes=15 {_LIGHT_DECAY}",
-    "pgd10_4_short": f"{_BUDGETS['4']} --encoder=sym_small --steps=360 {_LIGHT_DECAY}",
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"{_BUDGETS['8']} --recipe=paper_resisc45 --steps=1200 {_PAPER} "
     "--max_examples=200 --attack_options=cw.searches=3,hopskipjump.steps=5",

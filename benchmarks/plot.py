@@ -1,0 +1,52 @@
+"""Draws docs/robustness.png, robust accuracy against time, from benchmarks.robustness's results.
+
+python -m benchmarks.plot
+"""
+
+import json
+
+from matplotlib import pyplot
+
+from benchmarks.harness import RESULTS
+
+_METHODS = {
+    "robust": "tfadv's robust recipe",
+    "pgd10": "PGD-10 training",
+    "trades": "TRADES",
+    "byol": "Adversarial BYOL, then PGD-10",
+}
+_CPUS = {"AVX-512": "o", "AVX2": "s"}
+
+
+def runs(method, budget, cpu):
+    """The runs that were scored on all the test images."""
+    for path in RESULTS.glob(f"robustness_{method}_{budget}*.json"):
+        content = json.loads(path.read_text())
+        row = content["rows"][0]
+        on_cpu = ("avx512f" in content["machine"]["features"]) == (cpu == "AVX-512")
+        if on_cpu and "--max_examples" not in row["flags"]:
+            yield row["training_seconds"] / 60, row["robust_accuracy"], *row["robust_interval"]
+
+
+def main():
+    figure, panels = pyplot.subplots(1, 2, figsize=(10, 4), layout="constrained")
+    for panel, budget in zip(panels, "48", strict=True):
+        for number, (method, title) in enumerate(_METHODS.items()):
+            for cpu, marker in _CPUS.items():
+                if points := sorted(runs(method, budget, cpu)):
+                    minutes, accuracy, low, high = zip(*points, strict=True)
+                    style = {"color": f"C{number}", "marker": marker}
+                    panel.plot(minutes, accuracy, label=f"{title}, {cpu}", **style)
+                    panel.vlines(minutes, low, high, style["color"])
+        panel.set(
+            title=f"EuroSAT-1k, ε = {budget}/255", xlabel="Minutes of training", xlim=(0, None)
+        )
+        panel.yaxis.set_major_formatter("{x:.0%}")
+        panel.grid(alpha=0.3)
+        panel.legend(loc="best", fontsize="small")
+    panels[0].set_ylabel("Test accuracy under attack")
+    figure.savefig(RESULTS.parents[1] / "docs/robustness.png", dpi=100)
+
+
+if __name__ == "__main__":
+    main()
