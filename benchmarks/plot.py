@@ -35,15 +35,18 @@ def main():
             for cpu, marker in _CPUS.items():
                 if points := sorted(runs(method, budget, cpu)):
                     minutes, accuracy, low, high = zip(*points, strict=True)
-                    style = {"color": f"C{number}", "marker": marker}
+                    style = {
+                        "color": f"C{number}",
+                        "marker": marker,
+                        "markersize": 11 - 2.5 * number,
+                    }
                     panel.plot(minutes, accuracy, label=f"{title}, {cpu}", **style)
                     panel.vlines(minutes, low, high, style["color"])
-        panel.set(
-            title=f"EuroSAT-1k, ε = {budget}/255", xlabel="Minutes of training", xlim=(0, None)
-        )
+        panel.set(title=f"EuroSAT-1k, ε = {budget}/255", xlabel="Minutes of training")
+        panel.set(xlim=(0, 1.1 * panel.dataLim.x1), ylim=(0, 0.7))
         panel.yaxis.set_major_formatter("{x:.0%}")
         panel.grid(alpha=0.3)
-        panel.legend(loc="best", fontsize="small")
+        panel.legend(loc="lower left", fontsize="small")
     panels[0].set_ylabel("Test accuracy under attack")
     figure.savefig(RESULTS.parents[1] / "docs/robustness.png", dpi=100)
 
