@@ -42,7 +42,7 @@ def score(run, dataset, start, teacher_steps, flags):
         teacher = ["--objective=standard", f"--steps={teacher_steps}", f"--run_dir={run}/teacher"]
         command("--mode=finetune", *shared, *start, *teacher)
         flags += f" --teacher={run}/teacher"
-    flags += " --weight_decay=0.1"  # a stronger decay would wear the pre-trained weights away
+    flags += " --weight_decay=0.1"  # the decay behind the published figures
     command("--mode=finetune", *shared, *start, *flags.split(), f"--run_dir={run}/model")
     if not (path := run / "report/report.json").exists():
         scoring = [f"--model={run}/model", "--max_examples=500", f"--output_dir={path.parent}"]
