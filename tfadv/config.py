@@ -135,6 +135,11 @@ class Config:
         "For pgd on few images: how much longer to make a change that an image withstands.",
         least=0,
     )
+    shift_logits: bool = _setting(
+        "Training",
+        False,
+        "End adversarial finetune by shifting the logits towards the least robust classes.",
+    )
     target_decay: float = _setting(
         "Training", 0.99, "BYOL's moving-average rate τ.", least=0, most=1
     )

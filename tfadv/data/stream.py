@@ -1,7 +1,7 @@
 """Training batches as a pure function of the step, so that a run resumes exactly."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -44,6 +44,15 @@ class BatchStream:
             f"{self.store.examples[order[0]].path} and all the training images of its kind are "
             "copies of test images, which never reach training."
         )
+
+    def first_numbers(self, count: int) -> list[int]:
+        """The different images among the first `count` that are drawn."""
+        return list(dict.fromkeys(map(self.number_at, range(count))))
+
+    def labelled_batches(self, numbers: list[int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        for start in range(0, len(numbers), self.batch_size):
+            batch = numbers[start : start + self.batch_size]
+            yield self.store.images(batch), self._targets[batch].argmax(1).astype(np.int32)
 
     def dataset(self, first_step: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         """This worker's share of each global batch, one replica's part at a time."""

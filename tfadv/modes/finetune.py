@@ -10,7 +10,7 @@ from tfadv.errors import UserError
 from tfadv.models.encoders import build_classifier
 from tfadv.runs import RunDir
 from tfadv.training.finetuner import FineTuner
-from tfadv.training.monitors import BestClassifier
+from tfadv.training.monitors import BestClassifier, ShiftedClassifier
 from tfadv.training.objectives import build_objective
 from tfadv.training.stage import Stage, open_stage
 from tfadv.training.teacher import load_teacher, pseudo_labels
@@ -40,7 +40,8 @@ def _finetune(stage: Stage) -> None:
         missing = min(set(classes) - set(trained))
         raise UserError(f"The class '{missing}' has validation images but no training images.")
     unlabeled = catalog["unlabeled"] if config.teacher else []
-    tuner = _build_tuner(stage, scarcity_of(len(catalog["train"]) + len(unlabeled)))
+    scarcity = scarcity_of(len(catalog["train"]) + len(unlabeled))
+    tuner = _build_tuner(stage, scarcity)
     teacher = load_teacher(config.teacher, classes) if config.teacher else None
     store = stage.store(catalog["train"] + unlabeled)
     targets = np.eye(len(classes), dtype=np.float32)[label_numbers(catalog["train"], classes)]
@@ -50,7 +51,12 @@ def _finetune(stage: Stage) -> None:
     pools = [np.flatnonzero(targets.argmax(1) == label) for label in range(len(classes))]
     stream = BatchStream(store, pools, config.batch_size, config.seed, targets)
     val = stage.monitored(catalog.labelled("val"))
-    monitor = BestClassifier(tuner, val, stage.devices, config.batch_size)
+    # Images that a model has learned by heart do not show where its classes overlap.
+    monitor = (
+        ShiftedClassifier(tuner, val, stage.devices, stream)
+        if config.shift_logits and tuner.objective.attack and not scarcity
+        else BestClassifier(tuner, val, stage.devices, config.batch_size)
+    )
     inherited = teacher.card.learned if teacher else frozenset()
     stage.train(tuner, monitor, stream, tuner.classifier, classes, inherited)
 

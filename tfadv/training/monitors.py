@@ -9,10 +9,12 @@ import tensorflow as tf
 
 from tfadv import losses
 from tfadv.attacks.ascent import maximize
+from tfadv.data.stream import BatchStream
 from tfadv.distribute import Devices
 from tfadv.metrics import balanced_accuracy, fit_linear_probe, is_nearly_one_class
 from tfadv.models.program import Program
 from tfadv.seeds import Seeds
+from tfadv.training import shifts
 from tfadv.training.byol import AdversarialBYOL
 from tfadv.training.finetuner import FineTuner
 
@@ -31,6 +33,7 @@ class Monitor:
     """`state` and `best_weights` are saved in every checkpoint."""
 
     watches_masking = False
+    finishing_share = 0.0  # of a timed run, kept for `finish`
 
     def __init__(self, devices: Devices, batch_size: int) -> None:
         self.devices, self._batch_size = devices, batch_size
@@ -81,16 +84,21 @@ class BestClassifier(Monitor):
             columns.append(attacked(losses.log_odds, steps, tf.minimum(steps, _SMOOTH_STEPS)))
         return tf.stack(columns, 1)
 
-    def validate(self, step: int) -> dict[str, float]:
+    def _measure(self) -> tuple[np.ndarray, dict[str, float]]:
         images, labels = self._val
-        if not len(labels):
-            return {}
         predictions = self._in_batches(self._predict, images, labels, np.arange(len(labels)))
         right = predictions == labels[:, None]
         results = {"val_accuracy": balanced_accuracy(right[:, 0], labels)}
-        score = balanced_accuracy(right.all(1), labels)
         if self._tuner.objective.attack:
-            results["val_robust_accuracy"] = score
+            results["val_robust_accuracy"] = balanced_accuracy(right.all(1), labels)
+        return predictions, results
+
+    def validate(self, step: int) -> dict[str, float]:
+        if not len(labels := self._val[1]):
+            return {}
+        predictions, results = self._measure()
+        right = predictions == labels[:, None]
+        score = results.get("val_robust_accuracy", results["val_accuracy"])
         usable = not is_nearly_one_class(predictions[:, 0], labels)
         rank = [usable, score if usable else 0.0, results["val_accuracy"] * usable]
         if rank >= self.state.get("rank", [False]):
@@ -127,6 +135,34 @@ class BestClassifier(Monitor):
                 "Train for longer, or with a smaller --epsilon."
             )
         return {**self.state["kept"], "one_class": not self.state["rank"][0]}
+
+
+class ShiftedClassifier(BestClassifier):
+    """Then shifts the logits of the weights that it kept towards the weakest classes."""
+
+    finishing_share = 0.03
+
+    def __init__(
+        self, tuner: FineTuner, val: Labelled, devices: Devices, stream: BatchStream
+    ) -> None:
+        super().__init__(tuner, val, devices, stream.batch_size)
+        self._stream = stream
+
+    def finish(self) -> dict[str, Any]:
+        kept, tuner = super().finish(), self._tuner
+        seen = int(tuner.optimizer.iterations.numpy()) * self._batch_size
+        # Counted in images and not in seconds, so that every worker and every resume agrees.
+        count = min(int(self.finishing_share * seen / shifts.COST_IN_IMAGES), shifts.MOST_IMAGES)
+        numbers = self._stream.first_numbers(count)
+        if len(numbers) < shifts.LEAST_IMAGES_A_CLASS * tuner.classes:
+            return kept
+        batches = self._stream.labelled_batches(numbers)
+        leads = shifts.measure_leads(tuner.program.frozen(), tuner.threat, self.devices, batches)
+        moves = shifts.choose_shifts(leads, tuner.objective.clean_weight)
+        bias = tuner.classifier.layers[-1].bias
+        bias.assign(bias.numpy() + moves)
+        measured = self._measure()[1] if kept else {}
+        return kept | measured | {"logit_shifts": moves.round(2).tolist()}
 
 
 class FeatureProbe(Monitor):

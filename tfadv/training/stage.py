@@ -127,9 +127,11 @@ class Stage:
         )
         epochs = config.epochs or DEFAULT_EPOCHS
         steps = config.steps or math.ceil(epochs * len(stream.store) / config.batch_size)
-        clock = Clock(None if config.minutes else steps, config.minutes, self._started)
+        minutes = config.minutes and config.minutes * (1 - monitor.finishing_share)
+        clock = Clock(None if minutes else steps, minutes, self._started)
         loop = TrainingLoop(trainer, monitor, stream, clock, self.run, config.checkpoint_every)
         position, learned = loop.run()
+        validation = monitor.finish()
         summary = {
             "mode": config.mode,
             "objective": config.objective if class_names else "adversarial_byol",
@@ -137,9 +139,9 @@ class Stage:
             "norm": trainer.threat.norm,
             "epsilon": trainer.threat.epsilon,
             "steps": position.step,
-            "seconds": position.seconds,
+            "seconds": clock.seconds,
             "outside_weights": self.start.outside_weights,
-            "validation": monitor.finish(),
+            "validation": validation,
         }
         if self.run.writes:
             learned |= self.start.card.learned | inherited
