@@ -3,8 +3,10 @@
 python -m benchmarks.plot
 """
 
+import itertools
 import json
 
+import numpy as np
 from matplotlib import pyplot
 
 from benchmarks.harness import RESULTS
@@ -14,6 +16,7 @@ _METHODS = {
     "pgd10": "PGD-10 training",
     "trades": "TRADES",
     "byol": "Adversarial BYOL, then PGD-10",
+    "unshifted": "The recipe with --noshift_logits",
 }
 _CPUS = {"AVX-512": "o", "AVX2": "s"}
 
@@ -25,7 +28,13 @@ def runs(method, budget, cpu):
         row = content["rows"][0]
         on_cpu = ("avx512f" in content["machine"]["features"]) == (cpu == "AVX-512")
         if on_cpu and "--max_examples" not in row["flags"]:
-            yield row["training_seconds"] / 60, row["robust_accuracy"], *row["robust_interval"]
+            minutes = round(row["training_seconds"] / 60)
+            yield minutes, row["robust_accuracy"], *row["robust_interval"]
+
+
+def means_over_seeds(points):
+    for _, seeds in itertools.groupby(sorted(points), lambda point: point[0]):
+        yield np.mean(list(seeds), 0)
 
 
 def main():
@@ -33,12 +42,12 @@ def main():
     for panel, budget in zip(panels, "48", strict=True):
         for number, (method, title) in enumerate(_METHODS.items()):
             for cpu, marker in _CPUS.items():
-                if points := sorted(runs(method, budget, cpu)):
+                if points := list(means_over_seeds(runs(method, budget, cpu))):
                     minutes, accuracy, low, high = zip(*points, strict=True)
                     style = {
                         "color": f"C{number}",
                         "marker": marker,
-                        "markersize": 11 - 2.5 * number,
+                        "markersize": 11 - 2 * number,
                     }
                     panel.plot(minutes, accuracy, label=f"{title}, {cpu}", **style)
                     panel.vlines(minutes, low, high, style["color"])

@@ -48,13 +48,21 @@ EXPERIMENTS = {
         f"robust_{budget}_{minutes}min": f"{_BUDGETS[budget]} --minutes={minutes}"
         for budget, minutes in (("4", 2), ("8", 2), ("4", 5), ("8", 5), ("4", 60))
     },
+    **{
+        f"unshifted_4_{name}": f"{_BUDGETS['4']} {flags} --noshift_logits"
+        for name, flags in (
+            ("5min", "--minutes=5"),
+            ("15min", "--minutes=15"),
+            ("seed1", "--minutes=15 --seed=1"),
+        )
+    },
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"{_BUDGETS['8']} --recipe=paper_resisc45 --steps=1200 {_PAPER} "
     "--max_examples=200 --attack_options=cw.searches=3,hopskipjump.steps=5",
 }
 EXPERIMENTS |= {
     f"{run}+{attacks}200": f"{EXPERIMENTS[run]} --attacks={attacks} --max_examples=200"
-    for run in ("robust_4", "robust_8_seed1")
+    for run in ("robust_4", "robust_8")
     for attacks in ("fast", "autoattack")
 }
 _KEPT = (

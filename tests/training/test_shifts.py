@@ -74,7 +74,7 @@ def test_the_worst_class_never_gets_worse(seed, classes, rise):
     assert accuracies(shifted, labels).min() >= accuracies(scores, labels).min()
 
 
-def test_a_run_saves_and_validates_the_shifted_model(cli, pictures, tmp_path, monkeypatch):
+def test_a_run_saves_the_shifted_model(cli, pictures, tmp_path, monkeypatch):
     chosen_from, moves = [], [50.0, 0.0, 0.0, 0.0]
     monkeypatch.setattr(finetune, "scarcity_of", lambda _: 0.0)
     monkeypatch.setattr(shifts, "COST_IN_IMAGES", 0.01)
@@ -89,5 +89,4 @@ def test_a_run_saves_and_validates_the_shifted_model(cli, pictures, tmp_path, mo
     # Each training image once, and no other.
     assert np.bincount(chosen_from[0].labels).tolist() == [10] * 4
     np.testing.assert_allclose(model.layers[-1].bias.numpy(), moves, atol=0.1)
-    validation = card.training["validation"]
-    assert validation["logit_shifts"] == moves and validation["val_accuracy"] == 0.25
+    assert card.training["validation"]["logit_shifts"] == moves

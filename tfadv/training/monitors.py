@@ -84,21 +84,16 @@ class BestClassifier(Monitor):
             columns.append(attacked(losses.log_odds, steps, tf.minimum(steps, _SMOOTH_STEPS)))
         return tf.stack(columns, 1)
 
-    def _measure(self) -> tuple[np.ndarray, dict[str, float]]:
+    def validate(self, step: int) -> dict[str, float]:
         images, labels = self._val
+        if not len(labels):
+            return {}
         predictions = self._in_batches(self._predict, images, labels, np.arange(len(labels)))
         right = predictions == labels[:, None]
         results = {"val_accuracy": balanced_accuracy(right[:, 0], labels)}
+        score = balanced_accuracy(right.all(1), labels)
         if self._tuner.objective.attack:
-            results["val_robust_accuracy"] = balanced_accuracy(right.all(1), labels)
-        return predictions, results
-
-    def validate(self, step: int) -> dict[str, float]:
-        if not len(labels := self._val[1]):
-            return {}
-        predictions, results = self._measure()
-        right = predictions == labels[:, None]
-        score = results.get("val_robust_accuracy", results["val_accuracy"])
+            results["val_robust_accuracy"] = score
         usable = not is_nearly_one_class(predictions[:, 0], labels)
         rank = [usable, score if usable else 0.0, results["val_accuracy"] * usable]
         if rank >= self.state.get("rank", [False]):
@@ -138,7 +133,7 @@ class BestClassifier(Monitor):
 
 
 class ShiftedClassifier(BestClassifier):
-    """Then shifts the logits of the weights that it kept towards the weakest classes."""
+    """Ends by shifting the best weights' logits towards the weakest classes."""
 
     finishing_share = 0.03
 
@@ -161,8 +156,7 @@ class ShiftedClassifier(BestClassifier):
         moves = shifts.choose_shifts(leads, tuner.objective.clean_weight)
         bias = tuner.classifier.layers[-1].bias
         bias.assign(bias.numpy() + moves)
-        measured = self._measure()[1] if kept else {}
-        return kept | measured | {"logit_shifts": moves.round(2).tolist()}
+        return kept | {"logit_shifts": moves.round(2).tolist()}
 
 
 class FeatureProbe(Monitor):

@@ -17,7 +17,7 @@ from tfadv.attacks.victim import Victim
 from tfadv.distribute import Devices
 from tfadv.threat import ThreatModel
 
-COST_IN_IMAGES = 10  # attacking one image takes as long as training on this many
+COST_IN_IMAGES = 12  # attacking one image takes at most as long as training on this many
 LEAST_IMAGES_A_CLASS = 20
 MOST_IMAGES = 2048
 _RIVALS = 5
