@@ -66,21 +66,26 @@ EXPERIMENTS |= {
     for attacks in ("fast", "autoattack")
 }
 _KEPT = (
-    *("model", "n", "epsilon", "suite", "training_seconds", "failed_checks"),
+    *("n", "epsilon", "suite", "failed_checks"),
     *("clean_accuracy", "clean_interval", "robust_accuracy", "robust_interval"),
 )
 
 
-def summarise(model):
-    lines = pathlib.Path(model["run_dir"], "metrics.jsonl").read_text().splitlines()
-    return {name: model[name] for name in _KEPT} | {
-        "attacks": {name: figures["accuracy"] for name, figures in model["attacks"].items()},
+def scores(report):
+    return {name: report[name] for name in _KEPT} | {
+        "attacks": {name: figures["accuracy"] for name, figures in report["attacks"].items()},
         "clean_and_robust_by_class": {
             name: [figures["clean_accuracy"], figures["robust_accuracy"]]
-            for name, figures in model["classes"].items()
+            for name, figures in report["classes"].items()
         },
-        "validations": [line for line in map(json.loads, lines) if "val_accuracy" in line],
     }
+
+
+def summarise(model):
+    lines = pathlib.Path(model["run_dir"], "metrics.jsonl").read_text().splitlines()
+    validations = [line for line in map(json.loads, lines) if "val_accuracy" in line]
+    run = {name: model[name] for name in ("model", "training_seconds")}
+    return run | scores(model) | {"validations": validations}
 
 
 def recipe_flags(name, work_dir):

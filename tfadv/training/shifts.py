@@ -1,4 +1,4 @@
-"""Shifts a trained model's logits, so that no class is left to fall under attack.
+"""Shifts a trained model's logits, towards the classes that fall most under attack.
 
 Where classes overlap within the budget, cross-entropy is least at even odds, and an attacker
 then wins against all of them. A small lean can save one at little cost to the others. It
