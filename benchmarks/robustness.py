@@ -11,6 +11,7 @@ import pathlib
 
 from benchmarks.harness import RESULTS, command, machine, record, show
 from tfadv.recipes import FLAGS_DIR
+from tfadv.runs import RunDir
 
 _PAPER = "--encoder=small --image_size=64"
 _BUDGETS = {"4": "eurosat --epsilon=4/255", "8": "eurosat --epsilon=8/255", "ucmerced": "ucmerced"}
@@ -82,8 +83,8 @@ def scores(report):
 
 
 def summarise(model):
-    lines = pathlib.Path(model["run_dir"], "metrics.jsonl").read_text().splitlines()
-    validations = [line for line in map(json.loads, lines) if "val_accuracy" in line]
+    lines = RunDir(model["run_dir"]).read_metrics()
+    validations = [line for line in lines if "val_accuracy" in line]
     run = {name: model[name] for name in ("model", "training_seconds")}
     return run | scores(model) | {"validations": validations}
 

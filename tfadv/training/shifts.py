@@ -6,6 +6,7 @@ leaves the best attack on each rival class as it was, so one round of attacks pr
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -53,8 +54,12 @@ class Leads:
             yield np.where(self.labels == label, others - moves, as_rival)
 
     def class_means(self, values: np.ndarray) -> np.ndarray:
+        return values @ self._class_weights
+
+    @functools.cached_property
+    def _class_weights(self) -> np.ndarray:
         members = self.labels[:, None] == np.unique(self.labels)
-        return values @ (members / members.sum(0))
+        return members / members.sum(0)
 
 
 def measure_leads(
