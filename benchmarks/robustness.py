@@ -45,10 +45,7 @@ EXPERIMENTS = {
         for seed in (1, 2)
         for budget in "48"
     },
-    **{
-        f"robust_{budget}_{minutes}min": f"{_BUDGETS[budget]} --minutes={minutes}"
-        for budget, minutes in (("4", 2), ("8", 2), ("4", 5), ("8", 5), ("4", 60))
-    },
+    **{f"robust_4_{minutes}min": f"{_BUDGETS['4']} --minutes={minutes}" for minutes in (5, 60)},
     **{
         f"unshifted_4_{name}": f"{_BUDGETS['4']} {flags} --noshift_logits"
         for name, flags in (
