@@ -47,12 +47,8 @@ EXPERIMENTS = {
     },
     **{f"robust_4_{minutes}min": f"{_BUDGETS['4']} --minutes={minutes}" for minutes in (5, 60)},
     **{
-        f"unshifted_4_{name}": f"{_BUDGETS['4']} {flags} --noshift_logits"
-        for name, flags in (
-            ("5min", "--minutes=5"),
-            ("15min", "--minutes=15"),
-            ("seed1", "--minutes=15 --seed=1"),
-        )
+        f"unshifted_4_{minutes}min": f"{_BUDGETS['4']} --minutes={minutes} --noshift_logits"
+        for minutes in (5, 15)
     },
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"{_BUDGETS['8']} --recipe=paper_resisc45 --steps=1200 {_PAPER} "
