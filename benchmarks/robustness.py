@@ -50,6 +50,7 @@ EXPERIMENTS = {
         f"unshifted_4_{minutes}min": f"{_BUDGETS['4']} --minutes={minutes} --noshift_logits"
         for minutes in (5, 15)
     },
+    "twostep_4_60min": f"{_BUDGETS['4']} --minutes=60 --attack_steps=2",
     "paper_ucmerced": f"ucmerced --recipe=paper_ucmerced --epochs=200 {_PAPER}",
     "paper_resisc45": f"{_BUDGETS['8']} --recipe=paper_resisc45 --steps=1200 {_PAPER} "
     "--max_examples=200 --attack_options=cw.searches=3,hopskipjump.steps=5",

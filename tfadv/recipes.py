@@ -28,15 +28,21 @@ _OWN_TO_A_STAGE = (
     "seeds",
     *LENGTHS,
 )
+_LONG_MINUTES = 30
+_LONG_STEPS = 6000  # about as many as two cores take in that time
 
 
 @dataclasses.dataclass(frozen=True)
 class RecipeStage:
-    """`previous` is the flag that gets the stage before: `init_from` or `teacher`."""
+    """`previous` is the flag that gets the stage before: `init_from` or `teacher`.
+
+    `if_long` is a second flagfile, which a long experiment reads after the first.
+    """
 
     flagfile: str
     share: float = 1.0
     previous: str = "init_from"
+    if_long: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,9 +90,12 @@ def load_recipe(name: str) -> Recipe:
     return Recipe(methods, defaults)
 
 
-def _stage(recipe_path: str, flagfile: str, **options: Any) -> RecipeStage:
-    beside = os.path.join(os.path.dirname(recipe_path), flagfile)
-    stage = RecipeStage(beside if os.path.exists(beside) else str(FLAGS_DIR / flagfile), **options)
+def _stage(recipe_path: str, flagfile: str, if_long: str = "", **options: Any) -> RecipeStage:
+    def find(name: str) -> str:
+        beside = os.path.join(os.path.dirname(recipe_path), name)
+        return beside if os.path.exists(beside) else str(FLAGS_DIR / name)
+
+    stage = RecipeStage(find(flagfile), if_long=if_long and find(if_long), **options)
     require_choice("'previous'", stage.previous, ("init_from", "teacher"))
     return dataclasses.replace(stage, share=float(stage.share))
 
@@ -103,13 +112,25 @@ def with_defaults(config: Config, recipe: Recipe) -> Config:
     )
 
 
-def stage_configs(method: Method, config: Config, automatic_encoder: str) -> list[Config]:
+def is_long(config: Config, device_kind: str) -> bool:
+    """An accelerator takes a long run's steps in a few minutes."""
+    return (
+        device_kind != "CPU"
+        or (config.minutes or 0) >= _LONG_MINUTES
+        or (config.steps or 0) >= _LONG_STEPS
+    )
+
+
+def stage_configs(
+    method: Method, config: Config, automatic_encoder: str, long: bool
+) -> list[Config]:
     """Stages with the same settings and history get the same directory, and so run once."""
     shared = {k: v for k, v in config.typed_settings().items() if k not in _OWN_TO_A_STAGE}
     chain: list[Config] = []
     history = ""
     for stage in method.stages:
-        settings = parse_settings([f"--flagfile={stage.flagfile}"]) | shared
+        paths = [stage.flagfile, stage.if_long] if long and stage.if_long else [stage.flagfile]
+        settings = parse_settings([f"--flagfile={path}" for path in paths]) | shared
         require_choice(
             f"--mode in {stage.flagfile}", settings.get("mode", ""), ("pretrain", "finetune")
         )
@@ -121,7 +142,7 @@ def stage_configs(method: Method, config: Config, automatic_encoder: str) -> lis
             settings["init_from"] = config.init_from
         if not settings.get("init_from") and settings.get("encoder", "auto") == "auto":
             settings["encoder"] = automatic_encoder
-        name = pathlib.Path(stage.flagfile).stem
+        name = "+".join(pathlib.Path(path).stem for path in paths)
         history += f" {name} {stage.previous} {length}"
         folder = f"{name}-seed{config.seed}-{zlib.crc32(history.encode()):08x}"
         chain.append(

@@ -5,6 +5,9 @@ import pytest
 
 from tests.support import csv_rows, write_pictures
 from tfadv import Config, recipes
+from tfadv.errors import RunStopped
+from tfadv.modes import experiment
+from tfadv.runs import RunDir
 
 BRIEF = "cw.steps=3,cw.searches=1,hopskipjump.steps=1,square.queries=5,pgd.steps=2,deepfool.steps=2"
 
@@ -53,8 +56,47 @@ def test_no_method_gets_more_than_the_budget_and_typed_flags_win(name):
     config = recipes.with_defaults(Config("experiment", minutes=10, image_size=32), recipe)
     budgets = []
     for method in recipe.methods.values():
-        stages = recipes.stage_configs(method, config, "small")
+        stages = recipes.stage_configs(method, config, "small", long=False)
         assert all(stage.image_size == 32 and stage.epochs is None for stage in stages)
         budgets.append(sum(stage.minutes for stage in stages))
     assert max(budgets) == pytest.approx(10) == budgets[-1]
     assert name != "compare" or min(budgets) == pytest.approx(10)
+
+
+@pytest.mark.parametrize("name", ["robust", "compare"])
+@pytest.mark.parametrize(
+    ("typed", "device", "attack_steps"),
+    [
+        ({}, "CPU", 2),
+        ({}, "GPU", 4),
+        ({"minutes": 60}, "CPU", 4),
+        ({"steps": 10_000}, "CPU", 4),
+        ({"minutes": 60, "attack_steps": 3}, "CPU", 3),
+    ],
+)
+def test_a_long_run_gets_a_longer_attack_unless_one_is_typed(name, typed, device, attack_steps):
+    recipe = recipes.load_recipe(name)
+    config = recipes.with_defaults(Config("experiment", **typed), recipe)
+    long = recipes.is_long(config, device)
+    student = recipes.stage_configs(recipe.methods["robust"], config, "small", long)[-1]
+    assert student.attack_steps == attack_steps and student.shift_logits
+
+
+def test_an_experiment_from_before_long_runs_keeps_its_attack(cli, quick, monkeypatch):
+    seen = []
+
+    def stop(title, stages, *_):
+        if title == "robust":
+            seen.append(stages[-1].attack_steps)
+            raise RunStopped("Stopped.")
+
+    monkeypatch.setattr(experiment, "_run_method", stop)
+    monkeypatch.setattr(RunDir, "holds_work", lambda run: run.read_config() is not None)
+    for _ in range(2):
+        cli("experiment", minutes=60, status=1, **quick)
+    path = quick["run_dir"] / "config.json"
+    stored = json.loads(path.read_text())
+    del stored["long"]
+    path.write_text(json.dumps(stored))
+    cli("experiment", minutes=60, status=1, **quick)
+    assert seen == [4, 4, 2]

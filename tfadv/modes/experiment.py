@@ -43,19 +43,22 @@ def run(config: Config, devices: Devices, started: float) -> None:
         # With no stage begun there is nothing to protect, and a mistyped flag can be mended.
         stored = directory.require_same(settings) if directory.holds_work() else None
         encoder = (stored or {}).get("automatic_encoder", automatic_encoder(config, devices.kind))
+        long = stored.get("long", False) if stored else recipes.is_long(config, devices.kind)
         if stored is None:
             directory.require_unused()
-            directory.write_config({"settings": settings, "automatic_encoder": encoder})
+            directory.write_config(
+                {"settings": settings, "automatic_encoder": encoder, "long": long}
+            )
         results: dict[str, list[Result]] = {name: [] for name in recipe.methods}
         for seed in range(config.seed, config.seed + config.seeds):
             seeded = dataclasses.replace(config, seed=seed)
             for name, method in recipe.methods.items():
                 title = name + f", seed {seed}" * (config.seeds > 1)
-                stages = recipes.stage_configs(method, seeded, encoder)
+                stages = recipes.stage_configs(method, seeded, encoder, long)
                 results[name].append(_run_method(title, stages, method.squeeze, config, devices))
         if devices.is_chief:
             last = list(recipe.methods.values())[-1]
-            _deliver(recipes.stage_configs(last, config, encoder)[-1], directory)
+            _deliver(recipes.stage_configs(last, config, encoder, long)[-1], directory)
             _report(results, config, command)
 
 
