@@ -57,7 +57,7 @@ EXPERIMENTS = {
 }
 EXPERIMENTS |= {
     f"{run}+{attacks}200": f"{EXPERIMENTS[run]} --attacks={attacks} --max_examples=200"
-    for run in ("robust_4_seed1", "robust_8")
+    for run in ("robust_4_seed1", "robust_4_60min", "robust_8")
     for attacks in ("fast", "autoattack")
 }
 _KEPT = (
